@@ -135,8 +135,9 @@ def main() -> None:
     np.testing.assert_allclose(probabilities, net(torch.from_numpy(test_images)).softmax(1).detach(), atol=1e-5)
     right = probabilities.argmax(axis=1) == test_labels
     model.doc_string = (
-        f"Reads a handwritten digit from an 8 x 8 image, with 0 for paper and 1 for ink. Trained on {len(train_images)} "
-        f"images; test accuracy {right.mean():.1%} ({right.sum()} of {len(right)} held-out images). {CREDIT}"
+        "Reads a handwritten digit from an 8 x 8 image, with 0 for paper and 1 for ink. "
+        f"Trained on {len(train_images)} images; test accuracy {right.mean():.1%} "
+        f"({right.sum()} of {len(right)} held-out images). {CREDIT}"
     )
     onnx.save(model, SAMPLES / "digits.onnx")
 

@@ -1,0 +1,119 @@
+"""Times nnkit beside ONNX Runtime and OpenVINO, taking turns in one process.
+
+Times are medians, from numpy arrays to numpy arrays. The ratio is the faster float32 peer's time over nnkit's, so
+above 1 nnkit leads. Errors are relative 2-norms against ONNX Runtime. The peers are told the input shapes beforehand,
+except in a decoding loop. Run this on an otherwise idle machine.
+"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import loky
+import openvino
+
+from benchmarks import command, timing
+from benchmarks.error import relative_error
+from benchmarks.models import Workload, select
+from benchmarks.models.decoding import NEW_TOKENS
+from benchmarks.runtimes import Runtime, start_nnkit, start_onnxruntime, start_openvino
+
+NNKIT, ONNXRUNTIME, OPENVINO, OPENVINO_BF16 = "nnkit", "ONNX Runtime", "OpenVINO", "OpenVINO bfloat16"
+WARM_UP_RUNS = 3
+FRESH_DECODES = 3
+
+
+def runtime_names(args: argparse.Namespace) -> list[str]:
+    return [NNKIT, ONNXRUNTIME, OPENVINO, *[OPENVINO_BF16] * args.openvino_bfloat16]
+
+
+def fresh_decodes(workload: Workload, runtimes: dict[str, Runtime], batch: int | None) -> dict[str, float]:
+    """Median time of decodes whose prompts are each longer than any text before, so that no shape has been seen."""
+    times: dict[str, list[float]] = {name: [] for name in runtimes}
+    for index in range(1, FRESH_DECODES + 1):
+        feeds = workload.feeds(batch, (workload.size[0] + index * NEW_TOKENS,))
+        for name, runtime in runtimes.items():
+            timing.settle()
+            times[name].append(timing.seconds(runtime.job(workload, feeds)))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
+    """Print the workload's rows, and return the ratio of each: None where nnkit failed."""
+    feeds = workload.feeds(args.batch)
+    fixed = None if workload.loop else feeds
+    reference = start_onnxruntime(workload, args.threads, fixed)
+    expected = workload.perform(reference.run, feeds)
+    starters: dict[str, Callable[[], Runtime]] = {
+        NNKIT: partial(start_nnkit, workload, {**dict(args.option), "threads": args.threads}),
+        ONNXRUNTIME: lambda: reference,
+        OPENVINO: partial(start_openvino, workload, args.threads, fixed),
+        OPENVINO_BF16: partial(start_openvino, workload, args.threads, fixed, "bf16"),
+    }
+    runtimes, errors = {}, {}
+    for name in runtime_names(args):
+        try:
+            runtime = starters[name]()
+            worst = max(relative_error(workload.perform(runtime.run, feeds), expected) for _ in range(WARM_UP_RUNS))
+            runtimes[name], errors[name] = runtime, f"{worst:.0e}"
+        except Exception as error:
+            errors[name] = command.failure(error)
+
+    def report(title: str, size: str, times: dict[str, float]) -> float | None:
+        peer = min(times[name] for name in (ONNXRUNTIME, OPENVINO) if name in times)
+        ratio = peer / times[NNKIT] if NNKIT in times else None
+        command.print_row(
+            title,
+            size,
+            *(f"{times[name] * 1e3:.4g}" if name in times else "-" for name in errors),
+            f"**{ratio:.2f}**" if ratio else "-",
+            *(error for name, error in errors.items() if name != ONNXRUNTIME),
+            workload.source.origin,
+        )
+        return ratio
+
+    repeated = timing.medians({name: runtime.job(workload, feeds) for name, runtime in runtimes.items()}, args.rounds)
+    if not workload.loop:
+        return [report(workload.name, workload.label(args.batch), repeated)]
+    fresh = fresh_decodes(workload, runtimes, args.batch)
+    return [
+        report(f"{workload.name}, first decode", f"{workload.batch_for(args.batch)}×new lengths", fresh),
+        report(f"{workload.name}, repeated decode", workload.label(args.batch), repeated),
+    ]
+
+
+def main() -> int:
+    parser = command.parser(__doc__)
+    parser.add_argument("--threads", type=command.positive, help="for every runtime (default: all usable cores)")
+    parser.add_argument("--batch", type=command.positive, help="in place of each model's own")
+    parser.add_argument("--rounds", type=command.positive, default=6, help="turns for each runtime (default: 6)")
+    parser.add_argument("--openvino-bfloat16", action="store_true", help="also show it; it never counts in the ratio")
+    args = parser.parse_args()
+    args.threads = args.threads or int(dict(args.option).get("threads", loky.cpu_count()))
+    workloads = select(args.models)
+    for workload in workloads:
+        workload.build()
+
+    cpu = openvino.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+    options = "".join(f", {name}={value}" for name, value in args.option)
+    print(f"{cpu}, threads={args.threads}{options}; {command.versions('nnkit', 'numba', 'onnxruntime', 'openvino')}")
+    names = runtime_names(args)
+    command.print_header(
+        "model",
+        "batch×size",
+        *(f"{name} (ms)" for name in names),
+        "ratio",
+        *(f"{name} error" for name in names if name != ONNXRUNTIME),
+        "source",
+    )
+    ratios = [ratio for workload in workloads for ratio in measure(workload, args)]
+    if timed := [ratio for ratio in ratios if ratio]:
+        mean = statistics.geometric_mean(timed)
+        print(f"\nGeometric mean **{mean:.2f}**, lowest {min(timed):.2f}, over {len(timed)} of {len(ratios)} rows.")
+    return int(None in ratios)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
