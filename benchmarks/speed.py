@@ -1,8 +1,8 @@
 """Times nnkit beside ONNX Runtime and OpenVINO, taking turns in one process.
 
 Times are medians, from numpy arrays to numpy arrays. The ratio is the faster float32 peer's time over nnkit's, so
-above 1 nnkit leads. Errors are relative 2-norms against ONNX Runtime. The peers are told the input shapes beforehand,
-except in a decoding loop. Run this on an otherwise idle machine.
+above 1 nnkit leads. Errors are relative 2-norms against ONNX Runtime. Each peer is tried with its input shapes open and
+fixed, and keeps the faster. Run this on an otherwise idle machine.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import openvino
 
 from benchmarks import command, timing
 from benchmarks.error import relative_error
-from benchmarks.models import Workload, select
+from benchmarks.models import Arrays, Workload, select
 from benchmarks.models.decoding import NEW_TOKENS
 from benchmarks.runtimes import Runtime, start_nnkit, start_onnxruntime, start_openvino
 
@@ -27,6 +27,15 @@ FRESH_DECODES = 3
 
 def runtime_names(args: argparse.Namespace) -> list[str]:
     return [NNKIT, ONNXRUNTIME, OPENVINO, *[OPENVINO_BF16] * args.openvino_bfloat16]
+
+
+def at_its_best(start: Callable[[Arrays | None], Runtime], workload: Workload, feeds: Arrays) -> Runtime:
+    """Fixed shapes speed a peer up on some models and slow it down on others, so measure both."""
+    if workload.loop:
+        return start(None)
+    forms = {"open": start(None), "fixed": start(feeds)}
+    times = timing.medians({form: runtime.job(workload, feeds) for form, runtime in forms.items()}, rounds=2)
+    return forms[min(times, key=times.__getitem__)]
 
 
 def fresh_decodes(workload: Workload, runtimes: dict[str, Runtime], batch: int | None) -> dict[str, float]:
@@ -43,14 +52,16 @@ def fresh_decodes(workload: Workload, runtimes: dict[str, Runtime], batch: int |
 def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
     """Print the workload's rows, and return the ratio of each: None where nnkit failed."""
     feeds = workload.feeds(args.batch)
-    fixed = None if workload.loop else feeds
-    reference = start_onnxruntime(workload, args.threads, fixed)
-    expected = workload.perform(reference.run, feeds)
+    expected = workload.perform(start_onnxruntime(workload, args.threads).run, feeds)
+
+    def peer(start: Callable[..., Runtime], **settings: str) -> Callable[[], Runtime]:
+        return partial(at_its_best, partial(start, workload, args.threads, **settings), workload, feeds)
+
     starters: dict[str, Callable[[], Runtime]] = {
         NNKIT: partial(start_nnkit, workload, {**dict(args.option), "threads": args.threads}),
-        ONNXRUNTIME: lambda: reference,
-        OPENVINO: partial(start_openvino, workload, args.threads, fixed),
-        OPENVINO_BF16: partial(start_openvino, workload, args.threads, fixed, "bf16"),
+        ONNXRUNTIME: peer(start_onnxruntime),
+        OPENVINO: peer(start_openvino),
+        OPENVINO_BF16: peer(start_openvino, precision="bf16"),
     }
     runtimes, errors = {}, {}
     for name in runtime_names(args):
@@ -62,8 +73,8 @@ def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
             errors[name] = command.failure(error)
 
     def report(title: str, size: str, times: dict[str, float]) -> float | None:
-        peer = min(times[name] for name in (ONNXRUNTIME, OPENVINO) if name in times)
-        ratio = peer / times[NNKIT] if NNKIT in times else None
+        best_peer = min(times[name] for name in (ONNXRUNTIME, OPENVINO) if name in times)
+        ratio = best_peer / times[NNKIT] if NNKIT in times else None
         command.print_row(
             title,
             size,
