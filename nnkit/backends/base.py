@@ -1,0 +1,137 @@
+"""What a backend is. The least one needs is `supports` and `run`."""
+
+from __future__ import annotations
+
+import enum
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnkit.backends.memory import Frame, MemoryPlan
+from nnkit.config import Config
+from nnkit.errors import Error
+from nnkit.ir import Array, Node, Shape, Value
+from nnkit.ir.rewrite import Pass
+
+
+class Capability(enum.Flag):
+    NON_CONST_WEIGHTS = enum.auto()
+    """It runs convolutions and matrix products whose weights are computed. Without it, they go elsewhere."""
+    SUB_TENSOR_ALLOCATION = enum.auto()
+    """The inputs of its concats and the outputs of its slices and transposes become windows of one buffer."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A no, with its reason in the user's terms, and what would turn it into a yes if anything would."""
+
+    reason: str
+    cure: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason.rstrip('.')}. {self.cure}" if self.cure else self.reason
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Consecutive steps of a plan on one backend."""
+
+    nodes: tuple[Node, ...]
+    memory: MemoryPlan
+
+
+class Backend:
+    """Made by a factory that takes no arguments. Neither that nor `supports` may create a context or a thread."""
+
+    capabilities = Capability(0)
+    precisions: frozenset[str] = frozenset({"float32"})
+
+    options: ClassVar[tuple[str, ...]] = ()
+    """The options that it reads from `config`. Sessions that agree on these share one instance."""
+
+    id: str
+    config: Config
+    """Both are set as soon as the factory returns."""
+
+    passes: Sequence[Pass] = ()
+    """Its own passes. They run last, and must change only nodes whose `backend` is its `id`."""
+
+    def supports(self, node: Node) -> Refusal | None:
+        """`None` if it can run the node, which may have an epilogue only if `fuses` is set."""
+        raise NotImplementedError
+
+    fuses = False
+    """Whether to offer it chains of elementwise ops as one formula, and as the epilogue of other nodes."""
+
+    def takes_strides(self, node: Node, value: Value, strides: Shape) -> bool:
+        """Whether an input or output of the node may have these strides, rather than being dense."""
+        return Capability.SUB_TENSOR_ALLOCATION in self.capabilities
+
+    def initialize(self) -> Refusal | None:
+        """Called once, when the first node is placed here. A refusal leaves the backend out."""
+        return None
+
+    def release(self) -> None:
+        """Called once, when the last session that uses an initialized backend is gone."""
+
+    def probe(self) -> Refusal | None:
+        """Whether `initialize` would succeed, found out without setting anything up in this process."""
+        from nnkit.backends.probe import initialize_elsewhere
+
+        return initialize_elsewhere(self)
+
+    def run(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array] | Array:
+        """The outputs of one node. It must not write to the inputs, nor keep them."""
+        raise NotImplementedError
+
+    def prepare(self, partition: Partition) -> Executable:
+        """Override this, rather than `run`, to compile ahead or to run many nodes in one call."""
+        return Executable(self, partition)
+
+
+class Executable:
+    """A prepared partition, shared by all runs. This one calls the backend's `run` for each node."""
+
+    def __init__(self, backend: Backend, partition: Partition) -> None:
+        self.backend = backend
+        self.partition = partition
+
+    def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
+        """Runs nodes `start:stop`. Row i of `stamps` gets node i's start and end by `time.perf_counter_ns`."""
+        for index in range(start, stop):
+            node = self.partition.nodes[index]
+            began = time.perf_counter_ns()
+            if node not in self.partition.memory.idle:
+                self._run(node, frame)
+            if stamps is not None:
+                stamps[index] = began, time.perf_counter_ns()
+
+    def _run(self, node: Node, frame: Frame) -> None:
+        try:
+            results = self.backend.run(node, [frame[value] for value in node.inputs])
+            arrays = results if isinstance(results, list | tuple) else [results]
+            for value, array in zip(node.outputs, arrays, strict=True):
+                if np.shape(array) != value.shape:
+                    raise Error(f"backend {self.backend.id} gave shape {np.shape(array)}, not {value.shape}")
+                frame[value][...] = array
+        except Error as error:
+            raise blame(node, error) from error.__cause__
+        except Exception as error:
+            raise blame(node, Error(f"backend {self.backend.id} failed: {error!r}")) from error
+
+    def describe(self, index: int) -> str:
+        """The kernel that runs a node, for people to read."""
+        return f"{type(self.backend).__name__}.run"
+
+
+def describe_node(node: Node) -> str:
+    names = ", ".join(f'"{name}"' for name in node.sources)
+    return f"node{'s' * (len(node.sources) > 1)} {names} ({node.op})"
+
+
+def blame(node: Node, error: Error) -> Error:
+    """The same error, saying where it arose."""
+    return type(error)(f"{describe_node(node)}: {error}")

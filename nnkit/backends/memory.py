@@ -1,0 +1,119 @@
+"""Where tensors lie while a plan runs. The compiler decides it; backends read and write there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkit.ir import Array, Node, Shape, Value
+
+ALIGNMENT = 64
+"""Of the arena and of each buffer in it, in bytes: a cache line, and the widest vector."""
+
+
+@lru_cache(maxsize=4096)
+def dense_strides(shape: Shape) -> Shape:
+    """Row-major strides, in elements."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def is_dense(shape: Shape, strides: Shape) -> bool:
+    dense = dense_strides(shape)
+    return strides == dense or all(size == 1 or a == b for size, a, b in zip(shape, strides, dense))
+
+
+def aligned_empty(size: int, dtype: Any = np.uint8) -> Array:
+    nbytes = size * np.dtype(dtype).itemsize
+    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + nbytes].view(dtype)
+
+
+class Location(NamedTuple):
+    """A value as a view of the buffer of `root`, which may be the value itself. Both numbers count elements."""
+
+    root: Value
+    offset: int
+    strides: Shape
+
+    def window(self, node: Node, position: int) -> Location:
+        """Where one input of a concat lies, if this is where its output does."""
+        axis = node.attrs["axis"]
+        start = sum(value.shape[axis] for value in node.inputs[:position])
+        return self._replace(offset=self.offset + start * self.strides[axis])
+
+
+class Buffer(NamedTuple):
+    """A stretch of the arena, in bytes, and the first and last step that use it."""
+
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    views: Mapping[Value, Location]
+    """The values that lie in another's buffer."""
+    buffers: Mapping[Value, Buffer]
+    """The roots that lie in the arena."""
+    external: tuple[Value, ...]
+    """The roots that are arrays of their own in each run: the graph's inputs first, then its outputs and strings."""
+    idle: frozenset[Node]
+    """Nodes with nothing left to do, because their output is a view of their input or the other way round."""
+
+    @cached_property
+    def size(self) -> int:
+        return max((buffer.offset + buffer.size for buffer in self.buffers.values()), default=0)
+
+    @cached_property
+    def peak(self) -> int:
+        """The most bytes that are live at one step: no planner can do with less."""
+        changes = [(b.first, 1, b.size) for b in self.buffers.values()]
+        changes += [(b.last + 1, 0, -b.size) for b in self.buffers.values()]
+        return int(np.cumsum([0] + [size for _, _, size in sorted(changes)]).max())
+
+    @cached_property
+    def slots(self) -> Mapping[Value, int]:
+        return {value: slot for slot, value in enumerate(self.external)}
+
+    def locate(self, value: Value) -> Location:
+        return self.views.get(value) or Location(value, 0, dense_strides(value.shape))
+
+
+class Frame:
+    """The working memory of one run in flight. `frame[value]` is that value's array."""
+
+    def __init__(self, memory: MemoryPlan) -> None:
+        self.memory = memory
+        self.arena = aligned_empty(memory.size)
+        self.external: list[Array] = []
+        """This run's dense arrays for `memory.external`."""
+        self.state: dict[object, Any] = {}
+        """For backends to keep what they have bound to this frame."""
+        self._arrays: dict[Value, Array] = {}
+
+    def __getitem__(self, value: Value) -> Array:
+        if value.constant:
+            return value.data.view()
+        array = self._arrays.get(value)
+        if array is None:
+            root, offset, strides = self.memory.locate(value)
+            item = value.dtype.itemsize
+            in_bytes = [stride * item for stride in strides]
+            if root not in self.memory.buffers:
+                whole = self.external[self.memory.slots[root]]
+                if root is value:
+                    return whole
+                return np.ndarray(value.shape, value.dtype, whole.reshape(-1).view(np.uint8), offset * item, in_bytes)
+            start = self.memory.buffers[root].offset + offset * item
+            array = self._arrays[value] = np.ndarray(value.shape, value.dtype, self.arena, start, in_bytes)
+        return array

@@ -1,0 +1,105 @@
+"""The life of backends: made when a session lists them, set up when a plan uses them, released with their last user."""
+
+import threading
+import warnings
+import weakref
+from collections.abc import Hashable
+from functools import cached_property
+
+from nnkit.backends.base import Backend, Refusal
+from nnkit.backends.registry import registry
+from nnkit.config import Config
+from nnkit.errors import BackendUnavailableError, BackendWarning, ConfigError
+
+
+def _refusal(error: Exception) -> Refusal:
+    return Refusal(str(error) if isinstance(error, BackendUnavailableError) else f"{type(error).__name__}: {error}")
+
+
+def make(id: str, config: Config) -> Backend | Refusal:
+    """Calls a factory, which may be a stranger's and fail in any way."""
+    factory = registry.factory(id)
+    try:
+        backend = factory()
+        if not isinstance(backend, Backend):
+            raise TypeError(f"its factory returned a {type(backend).__name__}, which is not an nnkit.Backend")
+    except Exception as error:
+        return _refusal(error)
+    backend.id, backend.config = id, config
+    return backend
+
+
+def try_initialize(backend: Backend) -> Refusal | None:
+    try:
+        return backend.initialize()
+    except Exception as error:
+        return _refusal(error)
+
+
+class Lease:
+    """Keeps a backend set up for as long as anything refers to this."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._lock = threading.Lock()
+        self._tried = False
+        self._refusal: Refusal | None = None
+
+    def start(self) -> Refusal | None:
+        with self._lock:
+            if not self._tried:
+                self._refusal, self._tried = try_initialize(self.backend), True
+                if self._refusal is None:
+                    weakref.finalize(self, self.backend.release)
+        return self._refusal
+
+    @cached_property
+    def probed(self) -> Refusal | None:
+        return self._refusal if self._tried else self.backend.probe()
+
+
+_leases: weakref.WeakValueDictionary[Hashable, Lease] = weakref.WeakValueDictionary()
+
+
+def _lease(id: str, config: Config) -> Lease | Refusal:
+    backend = make(id, config)
+    if isinstance(backend, Refusal):
+        return backend
+    options = [repr(getattr(config, name)) for name in backend.options]
+    return _leases.setdefault((id, registry.factory(id), *options), Lease(backend))
+
+
+class Backends:
+    """The backends that one session lists: those that may still be used, in order, and why the others may not."""
+
+    def __init__(self, config: Config) -> None:
+        if not config.backends:
+            raise ConfigError(f"option backends is empty; list at least one of {', '.join(registry)}")
+        self.config = config
+        self.leases: dict[str, Lease] = {}
+        self.unavailable: dict[str, str] = {}
+        for id in config.backends:
+            lease = _lease(id, config)
+            if isinstance(lease, Refusal):
+                self._leave_out(id, lease)
+            elif config.strict and lease.probed:
+                self._leave_out(id, lease.probed)
+            else:
+                self.leases[id] = lease
+
+    def __getitem__(self, id: str | None) -> Backend:
+        assert id is not None, "the node has not been placed"
+        return self.leases[id].backend
+
+    def start(self, id: str) -> bool:
+        """Sets a backend up if it is not yet. One that fails is left out from here on."""
+        if refusal := self.leases[id].start():
+            self._leave_out(id, refusal)
+        return not refusal
+
+    def _leave_out(self, id: str, refusal: Refusal) -> None:
+        if self.config.strict:
+            raise BackendUnavailableError(f'backend "{id}" cannot start, and strict is set: {refusal}')
+        self.leases.pop(id, None)
+        self.unavailable[id] = str(refusal)
+        warnings.warn(f'backend "{id}" cannot start and is left out: {refusal}', BackendWarning, stacklevel=2)

@@ -1,0 +1,92 @@
+"""Choosing a backend for each node: the first listed one that takes it, with a reason for every other."""
+
+from functools import lru_cache
+from types import MappingProxyType
+
+from nnkit.backends.base import Backend, Capability, Refusal, describe_node
+from nnkit.backends.pool import Backends
+from nnkit.errors import ConfigError, Error, UnsupportedError
+from nnkit.ir import Graph, Node, Placement, Value
+from nnkit.ir.primitive import PRIMITIVES
+from nnkit.ir.primitives.products import WEIGHTED
+from nnkit.ir.recorder import decompose, decomposition
+from nnkit.ir.rewrite import Rewriter, rewrite
+
+
+def refusal(backend: Backend, node: Node) -> Refusal | None:
+    """Why a backend cannot run a node: first by what it declares, then by its own word."""
+    precision = node.attrs.get("precision", "float32")
+    if precision not in backend.precisions:
+        return Refusal(f"it has no {precision} precision")
+    if node.op in WEIGHTED and not node.inputs[1].constant and Capability.NON_CONST_WEIGHTS not in backend.capabilities:
+        return Refusal("the weights are not constant, and it lacks NON_CONST_WEIGHTS")
+    try:
+        return backend.supports(node)
+    except Exception as error:
+        raise Error(f'backend "{backend.id}" failed when asked about {describe_node(node)}: {error!r}') from error
+
+
+def _takes_parts(backend: Backend, node: Node) -> bool:
+    return PRIMITIVES[node.op].decompose is not None and all(
+        not refusal(backend, part) or _takes_parts(backend, part) for part in decomposition(node).nodes
+    )
+
+
+def _candidates(node: Node, backends: Backends) -> list[Backend]:
+    return [lease.backend for id, lease in backends.leases.items() if node.pin in (None, id)]
+
+
+def _decompose_unclaimed(graph: Graph, backends: Backends) -> Graph:
+    """A composite stays whole for the first backend that claims it, unless an earlier one runs all of its parts."""
+
+    def rule(g: Rewriter, node: Node) -> list[Value] | None:
+        for backend in _candidates(node, backends):
+            if not refusal(backend, node):
+                return None
+            if _takes_parts(backend, node):
+                break
+        return decompose(g, node)
+
+    composites = [name for name, primitive in PRIMITIVES.items() if primitive.decompose]
+    lineage: dict[Value, Value | Node] = {}
+    while (simpler := rewrite(graph, rule, composites)) is not graph:
+        graph = simpler
+        lineage.update(graph.lineage)
+    return Graph(graph.inputs, graph.nodes, graph.outputs, lineage)
+
+
+@lru_cache(maxsize=1024)
+def _placement(chosen: str, why: tuple[tuple[str, str], ...]) -> Placement:
+    return Placement(chosen, MappingProxyType(dict(why)))
+
+
+def choose(node: Node, backends: Backends) -> Placement:
+    why: dict[str, str] = {}
+    chosen = None
+    for id in backends.config.backends:
+        if id in backends.unavailable:
+            why[id] = f"it cannot start: {backends.unavailable[id]}"
+        elif node.pin not in (None, id):
+            why[id] = f"the node is pinned to {node.pin}"
+        elif chosen:
+            why[id] = f"{chosen} comes first"
+        elif refused := refusal(backends[id], node):
+            why[id] = str(refused)
+        else:
+            chosen, why[id] = id, "the node is pinned here" if node.pin else "it is the first that can run the node"
+    if chosen:
+        return _placement(chosen, tuple(why.items()))
+    if node.pin:
+        raise ConfigError(f"{describe_node(node)} is pinned to {node.pin}, but {why[node.pin]}")
+    reasons = "".join(f"\n  {id}: {reason}" for id, reason in why.items())
+    raise UnsupportedError(f"no listed backend can run {describe_node(node)}; add one that can to backends{reasons}")
+
+
+def place(graph: Graph, backends: Backends) -> Graph:
+    """Places every node and starts the backends that got any. If one fails to start, the nodes are placed again."""
+    while True:
+        whole = _decompose_unclaimed(graph, backends)
+        nodes = tuple([node.but(placement=choose(node, backends)) for node in whole.nodes])
+        used = {node.backend for node in nodes}
+        if all(backends.start(id) for id in list(backends.leases) if id in used):
+            return Graph(whole.inputs, nodes, whole.outputs, whole.lineage)

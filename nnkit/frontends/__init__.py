@@ -1,0 +1,1 @@
+"""Front ends: each reads one file format into a `Model`."""

@@ -1,0 +1,17 @@
+"""The one elementwise primitive."""
+
+from nnkit.ir.dtypes import Array
+from nnkit.ir.formula import Formula
+from nnkit.ir.graph import Value
+from nnkit.ir.primitive import Type, broadcast_shapes, primitive
+from nnkit.ir.scalar_ops import evaluate_formula
+
+
+def _type(*args: Value, formula: Formula) -> Type:
+    return formula.dtype, broadcast_shapes(*[value.shape for value in args])
+
+
+@primitive(_type)
+def elementwise(*args: Array, formula: Formula) -> Array:
+    """A formula of operands that have one rank and broadcast together. It reads every one of them."""
+    return evaluate_formula(formula, args)

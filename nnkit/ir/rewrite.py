@@ -1,0 +1,139 @@
+"""Rewriting a graph in one sweep, by a rule that looks at a node and at what produces its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from nnkit.ir.graph import Graph, Node, Value
+from nnkit.ir.recorder import Recorder
+
+Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
+"""Builds values equal to the node's outputs and returns them, or returns `None` to keep the node."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A pure function from graph to graph, under the name that `disabled_passes` knows it by."""
+
+    name: str
+    run: Callable[[Graph], Graph]
+    help: str = ""
+
+
+class Rewriter(Recorder):
+    """The builder that a rule gets. What it emits inherits the sources, pin and placement of the node in hand."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.original = graph
+        self.producers: dict[Value, Node] = {}
+        self.moved: dict[Value, Value] = {}
+        self._uses = {value: len(users) for value, users in graph.consumers.items()}
+        for value in graph.outputs:
+            self._uses[value] = self._uses.get(value, 0) + 1
+
+    def add(self, node: Node) -> tuple[Value, ...]:
+        for value in node.inputs:
+            self._uses[value] = self._uses.get(value, 0) + 1
+        self._keep(node)
+        return node.outputs
+
+    def _keep(self, node: Node) -> None:
+        self.nodes.append(node)
+        for value in node.outputs:
+            self.producers[value] = node
+
+    def producer(self, value: Value, op: str | None = None, *, only_use: bool = False) -> Node | None:
+        """The node that computes a value, if it is this op and may be merged with the node in hand.
+
+        It may if both have one pin and one backend, and it has no epilogue. `only_use` also asks that nothing else
+        reads the value, so that merging leaves no work to be done twice.
+        """
+        node = self.producers.get(value)
+        if node is None or node.epilogue or (op and node.op != op) or not self.may_merge(node):
+            return None
+        return None if only_use and self._uses[value] > 1 else node
+
+    def may_merge(self, node: Node) -> bool:
+        return node.pin == self.pin and node.backend == (self.placement.backend if self.placement else None)
+
+    def uses(self, value: Value) -> int:
+        """How many node inputs and graph outputs are this value."""
+        return self._uses.get(value, 0)
+
+    def absorb(self, *nodes: Node) -> None:
+        """Credits the sources of these nodes in whatever is emitted next."""
+        self.sources = tuple(dict.fromkeys([*(name for node in nodes for name in node.sources), *self.sources]))
+
+    def like(self, node: Node, *inputs: Value, **attrs: object) -> Value:
+        """Emits the node's primitive on other inputs, with some attributes changed."""
+        return self.emit(node.op, *inputs, **{**node.attrs, **attrs})
+
+    def sweep(self, rule: Rule, ops: Collection[str] | None) -> Graph:
+        moved, uses = self.moved, self._uses
+        roots = [node.output for node in self.original.nodes if not any(map(uses.get, node.outputs))]
+        for node in self.original.nodes:
+            if not moved.keys().isdisjoint(node.inputs):
+                node = node.but(inputs=tuple([moved.get(value, value) for value in node.inputs]))
+            result = None
+            if ops is None or node.op in ops:
+                self.sources, self.pin, self.placement = node.sources, node.pin, node.placement
+                result = rule(self, node)
+            if result is None:
+                self._keep(node)
+                continue
+            for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
+                self._replace(old, new)
+            self._release(node)
+        if not moved:
+            return self.original
+        outputs = tuple(moved.get(value, value) for value in self.original.outputs)
+        # Only what this sweep made useless goes: what was dead before is another pass's business.
+        graph = without_unused(self.original.inputs, self.nodes, outputs, [moved.get(value, value) for value in roots])
+        return Graph(graph.inputs, graph.nodes, outputs, {**graph.lineage, **moved})
+
+    def _replace(self, old: Value, new: Value) -> None:
+        assert (old.dtype, old.shape) == (new.dtype, new.shape), f"{new} cannot stand for {old}"
+        self.moved[old] = new
+        self._uses[new] = self.uses(new) + self.uses(old)
+        if new.name is None and not new.constant:
+            new.name, new.axes = old.name, old.axes
+            turn = self.producers.get(new)
+            if turn and turn.op == "transpose" and turn.inputs[0].name is None:
+                perm = turn.attrs["perm"]
+                turn.inputs[0].name, turn.inputs[0].axes = old.name, tuple(perm[a] for a in old.axes or range(old.rank))
+
+    def _release(self, node: Node) -> None:
+        """Forgets a replaced node's uses of its inputs, and those of the nodes that only it needed."""
+        pending = [node]
+        while pending:
+            for value in pending.pop().inputs:
+                self._uses[value] -= 1
+                if not self._uses[value] and (source := self.producers.get(value)) and len(source.outputs) == 1:
+                    pending.append(source)
+
+
+def rewrite(graph: Graph, rule: Rule, ops: Collection[str] | None = None) -> Graph:
+    """Offers the rule each node (of the given ops) in order. Returns the same graph if nothing changed."""
+    if ops is not None and graph.ops.isdisjoint(ops):
+        return graph
+    with Rewriter(graph) as g:
+        return g.sweep(rule, ops)
+
+
+def without_unused(
+    inputs: tuple[Value, ...], nodes: Sequence[Node], outputs: tuple[Value, ...], also: Iterable[Value] = ()
+) -> Graph:
+    """The graph of those nodes that the outputs, or the values in `also`, need."""
+    needed = {*outputs, *also}
+    kept: list[Node] = []
+    lineage: dict[Value, Value | Node] = {}
+    for node in reversed(nodes):
+        if needed.isdisjoint(node.outputs):
+            for value in node.outputs:
+                lineage[value] = node
+        else:
+            needed.update(node.inputs)
+            kept.append(node)
+    return Graph(inputs, tuple(reversed(kept)), outputs, lineage)

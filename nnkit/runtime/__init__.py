@@ -1,0 +1,1 @@
+"""Running models: the session, the interpreter and the executors."""

@@ -1,0 +1,63 @@
+"""What one run leaves behind: the stages that ran, and whatever the caller asked to see."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from nnkit.compiler.plan import Stage, Step
+from nnkit.frontends.source import SourceNode
+from nnkit.ir import Graph, Node
+
+
+class Timing(NamedTuple):
+    """In nanoseconds of `time.perf_counter_ns`."""
+
+    step: Step
+    start: int
+    end: int
+
+
+class Record:
+    __slots__ = ("_parts", "_seen", "fetched", "reasons", "recomputed", "timings", "wanted")
+
+    def __init__(self, wanted: Collection[str] = (), *, timed: bool = False) -> None:
+        self.wanted = wanted
+        self.fetched: dict[str, Any] = {}
+        self.recomputed: set[str] = set()
+        self.timings: list[Timing] | None = [] if timed else None
+        """Every step each time that it ran, so those of a loop's body come many times."""
+        self.reasons: dict[str, None] = {}
+        """Why parts were not compiled."""
+        self._parts: list[Stage | list[Node]] = []
+        self._seen: set[Stage | SourceNode] = set()
+
+    def ran(self, stage: Stage) -> None:
+        if stage not in self._seen:
+            self._seen.add(stage)
+            self._parts.append(stage)
+
+    def log_for(self, node: SourceNode) -> list[Node]:
+        """The list to add a source node's steps to. Only its first evaluation counts, so loops take no room."""
+        if node in self._seen:
+            return []
+        self._seen.add(node)
+        if not self._parts or isinstance(self._parts[-1], Stage):
+            self._parts.append([])
+        assert isinstance(self._parts[-1], list)
+        return self._parts[-1]
+
+    def summary(self) -> "Record":
+        """What a plan is made from, without the arrays and times."""
+        summary = Record()
+        summary._parts, summary.reasons = self._parts, self.reasons
+        return summary
+
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple(part if isinstance(part, Stage) else evaluated_stage(part) for part in self._parts if part)
+
+
+def evaluated_stage(nodes: list[Node]) -> Stage:
+    """Nodes that were evaluated one by one, as a graph to look at."""
+    read = dict.fromkeys(value for node in nodes for value in node.inputs if not value.constant)
+    made = dict.fromkeys(value for node in nodes for value in node.outputs)
+    graph = Graph(tuple(v for v in read if v not in made), tuple(nodes), tuple(v for v in made if v not in read))
+    return Stage((("op by op", graph),))
