@@ -77,6 +77,8 @@ OPTIONS: Mapping[str, Option] = MappingProxyType({option.name: option for option
     Option("cpu_target", "choice", "auto",
            "Vector instructions of the CPU kernels. The default is the widest that this CPU has.",
            ("auto", "avx512", "avx2", "simd128")),
+    Option("opencl_device", "text", None,
+           "Part of the name of the OpenCL device, or of its platform. The default is the best GPU, else any device."),
     Option("graph_dot_dump", "path", None,
            "A folder that receives the graph after each compiler pass, as DOT."),
     Option("cache_dir", "path", _user_cache,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -33,6 +33,16 @@ class Refusal:
 
     def __str__(self) -> str:
         return f"{self.reason.rstrip('.')}. {self.cure}" if self.cure else self.reason
+
+
+@dataclass(frozen=True)
+class Device:
+    """A piece of hardware that a backend could use, as `nnkit.hardware()` shows it."""
+
+    name: str
+    platform: str
+    kind: str
+    facts: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,10 @@ class Backend:
         from nnkit.backends.probe import initialize_elsewhere
 
         return initialize_elsewhere(self)
+
+    def devices(self) -> Sequence[Device]:
+        """The devices that it sees, working or not, found out without setting anything up in this process."""
+        return ()
 
     def run(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array] | Array:
         """The outputs of one node. It must not write to the inputs, nor keep them."""
