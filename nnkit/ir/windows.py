@@ -38,3 +38,22 @@ def taps(x: Array, window: Shape, strides: Shape, dilations: Shape, pads: Pads, 
         for width, stride, dilation, count in zip(window, strides, dilations, counts)
     ]
     return [x[(slice(None), *cut)] for cut in itertools.product(*cuts)]
+
+
+def spans(window: Shape, dilations: Shape) -> Shape:
+    """How far a dilated window reaches along each axis."""
+    return tuple(dilation * (width - 1) + 1 for width, dilation in zip(window, dilations))
+
+
+def halves(total: int, *, extra_first: bool = False) -> tuple[int, int]:
+    """Padding shared between the two ends of an axis."""
+    less, more = total // 2, total - total // 2
+    return (more, less) if extra_first else (less, more)
+
+
+def same_pads(space: Shape, window: Shape, strides: Shape, dilations: Shape, *, extra_first: bool = False) -> Pads:
+    """The least padding with which there is a window for every stride that starts in the input."""
+    return tuple(
+        halves(max(span - 1 - (size - 1) % stride, 0), extra_first=extra_first)
+        for size, span, stride in zip(space, spans(window, dilations), strides)
+    )

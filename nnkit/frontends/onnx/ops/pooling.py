@@ -1,0 +1,76 @@
+"""Pooling and unpooling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit.frontends.onnx.sliding import Sliding
+from nnkit.frontends.onnx.table import onnx_op
+from nnkit.ir import Array, Builder, Value
+from nnkit.ir.dtypes import INT64, accumulator, widened
+
+
+def _pool(g: Builder, kind: str, x: Value, sliding: Sliding) -> Value:
+    """From channels first to channels last."""
+    return g.pool(kind, g.move_axis(x, 1, -1), sliding.window, **sliding.keywords)
+
+
+@onnx_op("MaxPool")
+def max_pool(
+    g: Builder, x: Value, *, outputs: tuple[str, ...] = (), ceil_mode: int = 0, storage_order: int = 0, **window: Any
+) -> tuple[Value, ...]:
+    sliding = Sliding.over(x.shape[2:], **window)
+    sliding = sliding.rounded_up() if ceil_mode else sliding
+    y = g.move_axis(_pool(g, "max", x, sliding), -1, 1)
+    if not any(outputs[1:]):
+        return (y,)
+
+    def max_pool_indices(x: Array, largest: Array) -> Array:
+        places, area = sliding.flat_positions(), math.prod(sliding.space)
+        seen = widened(x).reshape(*x.shape[:2], area)[:, :, places]
+        first = (((seen == widened(largest)[..., None]) | (seen != seen)) & (places >= 0)).argmax(-1)
+        chosen = np.take_along_axis(places[None, None], first[..., None], -1)[..., 0]
+        if storage_order:
+            chosen = np.arange(area).reshape(sliding.space[::-1]).T.ravel()[chosen]
+        planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sliding.space))
+        return np.asarray(planes * area + chosen)
+
+    return y, *g.host(max_pool_indices, [x, y], [(INT64, y.shape)])
+
+
+@onnx_op("AveragePool")
+def average_pool(g: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any) -> Value:
+    padded = Sliding.over(x.shape[2:], **window)
+    sliding = padded.rounded_up() if ceil_mode else padded
+    counts = sliding.coverage(padded.pads if count_include_pad else ((0, 0),) * len(padded.pads))
+    total = _pool(g, "sum", g.cast(x, accumulator(x.dtype)), sliding)
+    mean = total * g.constant(1 / np.maximum(counts, 1)[None, ..., None], total.dtype)
+    return g.move_axis(g.cast(mean, x.dtype), -1, 1)
+
+
+def _magnitude_power(g: Builder, x: Value, p: float) -> Value:
+    x = g.cast(x, accumulator(x.dtype))
+    return x * x if p == 2 else g.map("pow", g.map("abs", x), p)
+
+
+@onnx_op("LpPool")
+def lp_pool(g: Builder, x: Value, *, p: float = 2, ceil_mode: int = 0, **window: Any) -> Value:
+    sliding = Sliding.over(x.shape[2:], **window)
+    total = _pool(g, "sum", _magnitude_power(g, x, p), sliding.rounded_up() if ceil_mode else sliding)
+    return g.move_axis(g.cast(g.map("pow", total, 1 / p), x.dtype), -1, 1)
+
+
+@onnx_op("GlobalAveragePool")
+def global_average_pool(g: Builder, x: Value) -> Value:
+    return g.reduce("mean", x, range(2, x.rank))
+
+
+@onnx_op("GlobalMaxPool")
+def global_max_pool(g: Builder, x: Value) -> Value:
+    return g.reduce("max", x, range(2, x.rank))
+
+
+@onnx_op("GlobalLpPool")
+def global_lp_pool(g: Builder, x: Value, *, p: float = 2) -> Value:
+    return g.cast(g.map("pow", g.reduce("sum", _magnitude_power(g, x, p), range(2, x.rank)), 1 / p), x.dtype)
