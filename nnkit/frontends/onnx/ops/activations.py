@@ -22,3 +22,20 @@ def hard_swish(g: Builder, x: Value) -> Value:
 @onnx_op("Clip", since=11)
 def clip(g: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     return g.clip(x, low, high)
+
+
+@onnx_op("Gelu")
+def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
+    if approximate == "tanh":
+        return x * 0.5 * (g.map("tanh", (x + 0.044715 * (x * x * x)) * 0.7978845608028654) + 1)
+    return x * 0.5 * (g.map("erf", x * 0.7071067811865476) + 1)
+
+
+@onnx_op("Softmax", since=13)
+def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    return g.softmax(x, axis)
+
+
+@onnx_op("Softmax")
+def softmax_1(g: Builder, x: Value, *, axis: int = 1) -> Value:
+    return g.reshape(g.softmax(g.reshape(x, (*x.shape[: g.axis(axis, x.rank)], -1)), -1), x.shape)

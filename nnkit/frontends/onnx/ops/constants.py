@@ -1,0 +1,73 @@
+"""Ops that make a tensor from attributes or from a shape."""
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.frontends.onnx.ops.casts import dtype_of
+from nnkit.frontends.onnx.table import onnx_op
+from nnkit.frontends.source import Datum
+from nnkit.ir import Array, Builder, Value
+from nnkit.ir.dtypes import FLOAT32, INT64, STRING, accumulator, is_float
+from nnkit.ir.primitive import require
+
+_CONSTANT_DTYPES = {
+    "sparse_value": None,
+    **dict.fromkeys(["value_float", "value_floats"], FLOAT32),
+    **dict.fromkeys(["value_int", "value_ints"], INT64),
+    **dict.fromkeys(["value_string", "value_strings"], STRING),
+}
+
+
+@onnx_op("Constant")
+def constant(g: Builder, *, value: Array | None = None, **others: Any) -> Value:
+    require(len(others) == (value is None), "it must have exactly one value attribute")
+    if value is not None:
+        return Value.of(value)
+    ((kind, data),) = others.items()
+    return g.constant(data, _CONSTANT_DTYPES[kind])
+
+
+@onnx_op("Identity")
+def identity(g: Builder, x: Datum) -> Datum:
+    return x
+
+
+@onnx_op("Shape")
+def shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return Value.of(np.array(x.shape[start:end], INT64))
+
+
+@onnx_op("Size")
+def size(g: Builder, x: Value) -> Value:
+    return g.constant(x.size, INT64)
+
+
+def sizes_in(g: Builder, shape: Value) -> list[int]:
+    """The shape that a tensor holds."""
+    sizes = g.ints(shape)
+    require(min(sizes, default=0) >= 0, "shape {} has a negative size", sizes)
+    return sizes
+
+
+@onnx_op("ConstantOfShape")
+def constant_of_shape(g: Builder, shape: Value, *, value: Array | None = None) -> Value:
+    fill = np.zeros((), FLOAT32) if value is None else value
+    require(fill.size == 1, "value must have exactly one element, not {}", fill.size)
+    return g.full(sizes_in(g, shape), fill.reshape(()), fill.dtype)
+
+
+@onnx_op("Range")
+def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    first, last, step = g.item(start), g.item(limit), g.item(delta)
+    require(step != 0, "delta must not be zero")
+    if not is_float(start.dtype):
+        return Value.of(np.arange(len(range(first, last, step)), dtype=start.dtype) * step + first)
+    count = max(int(np.ceil((last - first) / step)), 0)
+    return Value.of((np.arange(count) * step + first).astype(accumulator(start.dtype)).astype(start.dtype))
+
+
+@onnx_op("EyeLike")
+def eye_like(g: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    require(x.rank == 2, "{} is not a matrix", x)
+    return Value.of(np.eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype_of(dtype)))
