@@ -1,0 +1,143 @@
+"""What a picture of a graph shows, whether of the source model, of the graph after a pass, or of the lowered plan."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nnkit.compiler.plan import Stage
+from nnkit.frontends.model import Model
+from nnkit.frontends.source import SourceNode
+from nnkit.ir import Graph, Node, Value
+from nnkit.ir.text import title
+
+Kind = Literal["input", "op", "output"]
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    kind: Kind
+    title: str
+    shape: str = ""
+    sources: tuple[str, ...] = ()
+    tensors: tuple[str, ...] = ()
+    """The source tensors that it gives, where they have survived."""
+    node: Node | SourceNode | None = None
+    backend: str | None = None
+    note: str = ""
+    """Why it is not on the preferred backend: "fallback", "pinned" or "transfer"."""
+    changed: bool = False
+    """The latest pass made it."""
+    reads: list[Box] = field(default_factory=list, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.sources[0] if self.sources else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Diagram:
+    inputs: tuple[Box, ...]
+    ops: tuple[Box, ...]
+    """In the order in which they run."""
+    outputs: tuple[Box, ...]
+    removed: int = 0
+    """How many nodes the latest pass took out."""
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        return (*self.inputs, *self.ops, *self.outputs)
+
+
+def shape_text(shape: Iterable[int | str] | None) -> str:
+    return "" if shape is None else "×".join(map(str, shape)) or "scalar"
+
+
+def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
+    """One printable line of at most `width` characters."""
+    if len(text) > width:
+        text = "…" + text[len(text) - width + 1 :] if keep_end else text[: width - 1] + "…"
+    return text if text.isprintable() else "".join(c if c.isprintable() else "�" for c in text)
+
+
+def source_diagram(model: Model, stages: Sequence[Stage] = ()) -> Diagram:
+    """The model as written, less its constants. Stages lend it the shapes that they know."""
+    shapes: dict[str, Iterable[int | str] | None] = {spec.name: spec.shape for spec in (*model.inputs, *model.outputs)}
+    for stage in stages:
+        first = stage.history[0][1]
+        shapes.update((value.name, value.shape) for value in (*first.inputs, *first.producers) if value.name)
+        shapes.update((name, value.shape) for name, value in stage.tensors.items() if isinstance(value, Value))
+    givers = {name: Box("input", name, shape_text(shapes.get(name)), tensors=(name,)) for name in model.graph.inputs}
+    inputs, ops = tuple(givers.values()), []
+    for node in model.graph.nodes:
+        if node.op_type != "Constant":
+            tensors = tuple(filter(None, node.outputs))
+            shape = shape_text(shapes.get(tensors[0])) if tensors else ""
+            reads = [givers[name] for name in node.reads if name in givers]
+            ops.append(Box("op", node.op_type, shape, (node.name,), tensors, node, reads=reads))
+            givers.update(dict.fromkeys(tensors, ops[-1]))
+    return Diagram(inputs, tuple(ops), _outputs(model.graph.outputs, givers))
+
+
+def stage_diagram(stages: Sequence[Stage], outputs: Iterable[str], after: str | None = None) -> Diagram:
+    """The stages' graphs after the pass of that name, or as they run, joined by the tensors that they hand on."""
+    inputs: list[Box] = []
+    ops: list[Box] = []
+    named: dict[str, Box] = {}
+    removed = 0
+    for stage in stages:
+        names = [name for name, _ in stage.history]
+        position = names.index(after) if after in names else len(names) - 1
+        first, graph = stage.history[0][1], stage.history[position][1]
+        givers: dict[Value, Box] = {}
+        for value in graph.inputs:
+            name = value.name or f"input {len(inputs)}"
+            if name not in named:
+                inputs.append(Box("input", name, shape_text(value.shape), tensors=(name,) if value.name else ()))
+                named[name] = inputs[-1]
+            givers[value] = named[name]
+        boxes = []
+        for node in graph.nodes:
+            boxes.append(_box(node, [givers[value] for value in node.inputs if value in givers]))
+            givers.update(dict.fromkeys(node.outputs, boxes[-1]))
+        if after in names and position:
+            removed += _mark_changes(boxes, graph, stage.history[position - 1][1])
+        ops += boxes
+        named.update((value.name, box) for value, box in givers.items() if value.name)
+        # A pass may replace an output by a value of another name, but keeps it in its place among the outputs.
+        results = {old: givers[new] for old, new in zip(first.outputs, graph.outputs) if new in givers}
+        named.update((name, results[v]) for name, v in stage.tensors.items() if isinstance(v, Value) and v in results)
+    return Diagram(tuple(inputs), tuple(ops), _outputs(outputs, named), removed)
+
+
+def _outputs(names: Iterable[str], givers: Mapping[str, Box]) -> tuple[Box, ...]:
+    return tuple(Box("output", n, givers[n].shape, tensors=(n,), reads=[givers[n]]) for n in names if n in givers)
+
+
+def _box(node: Node, reads: list[Box]) -> Box:
+    tensors = tuple(value.name for value in node.outputs if value.name)
+    shape = shape_text(node.output.shape)
+    return Box("op", title(node), shape, node.sources, tensors, node, node.backend, _note(node), reads=reads)
+
+
+def _note(node: Node) -> str:
+    if node.op == "transfer":
+        return "transfer"
+    if node.pin:
+        return "pinned"
+    return "fallback" if node.placement and node.backend != next(iter(node.placement.why), node.backend) else ""
+
+
+def _mark_changes(boxes: Iterable[Box], graph: Graph, before: Graph) -> int:
+    """Marks the nodes that `before` has nothing like, and counts those of its own that are gone."""
+
+    def likeness(node: Node) -> Hashable:
+        return node.key, node.sources, node.output.shape
+
+    left = Counter(map(likeness, before.nodes))
+    for box, key in zip(boxes, map(likeness, graph.nodes)):
+        box.changed = not left[key]
+        left[key] -= not box.changed
+    return left.total()
