@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnkit.backends.memory import Frame, MemoryPlan
+from nnkit.backends.memory import Arena, Frame, MemoryPlan
 from nnkit.config import Config
 from nnkit.errors import Error
 from nnkit.ir import Array, Node, Shape, Value
@@ -22,6 +22,12 @@ class Capability(enum.Flag):
     """It runs convolutions and matrix products whose weights are computed. Without it, they go elsewhere."""
     SUB_TENSOR_ALLOCATION = enum.auto()
     """The inputs of its concats and the outputs of its slices and transposes become windows of one buffer."""
+    HOST_MEMORY = enum.auto()
+    """It works in the host's memory. Without it, it gets an arena of its own, and a `transfer` at each border."""
+    PERMUTATION = enum.auto()
+    """It changes layouts in its own memory. Without it, a transpose next to a transfer runs on the host."""
+    ASYNC_EXECUTION = enum.auto()
+    """Several threads may run it at once, each in its own frame. Without it they take turns, and `submit` warns."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +53,21 @@ class Device:
 
 @dataclass(frozen=True)
 class Partition:
-    """Consecutive steps of a plan on one backend."""
+    """Consecutive steps of a plan on one backend.
+
+    Without `HOST_MEMORY`, every value of these nodes lies in `memory.devices[backend.id]`, except for the host's end
+    of a `transfer`, which is `frame[value]`, and constants, which the backend uploads once (see `Value.derive`).
+    """
 
     nodes: tuple[Node, ...]
     memory: MemoryPlan
+    """The host's. Its `idle` covers the nodes of every backend."""
 
 
 class Backend:
     """Made by a factory that takes no arguments. Neither that nor `supports` may create a context or a thread."""
 
-    capabilities = Capability(0)
+    capabilities = Capability.HOST_MEMORY
     precisions: frozenset[str] = frozenset({"float32"})
 
     options: ClassVar[tuple[str, ...]] = ()
@@ -102,8 +113,19 @@ class Backend:
         raise NotImplementedError
 
     def prepare(self, partition: Partition) -> Executable:
-        """Override this, rather than `run`, to compile ahead or to run many nodes in one call."""
+        """Override this, rather than `run`, to compile ahead or to run many nodes in one call.
+
+        If this or `allocate` raises `BackendUnavailableError`, the nodes are placed again without the backend.
+        """
         return Executable(self, partition)
+
+    def allocate(self, memory: MemoryPlan) -> Arena:
+        """Without `HOST_MEMORY`: its own memory for one run in flight, which becomes `frame.devices[self.id]`.
+
+        It is called after `prepare`, and again whenever more runs are in flight than ever before. Whoever overrides it
+        also overrides `prepare`, with an `Executable` that runs transfers.
+        """
+        return Frame(memory)
 
 
 class Executable:
@@ -114,7 +136,10 @@ class Executable:
         self.partition = partition
 
     def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
-        """Runs nodes `start:stop`. Row i of `stamps` gets node i's start and end by `time.perf_counter_ns`."""
+        """Runs nodes `start:stop`. Row i of `stamps` gets node i's start and end by `time.perf_counter_ns`.
+
+        On return it must be done with host memory and with `stamps`. Work in its own memory may still be queued.
+        """
         for index in range(start, stop):
             node = self.partition.nodes[index]
             began = time.perf_counter_ns()
@@ -124,13 +149,19 @@ class Executable:
                 stamps[index] = began, time.perf_counter_ns()
 
     def _run(self, node: Node, frame: Frame) -> None:
+        own = frame.devices.get(self.backend.id, frame)
+        assert isinstance(own, Frame), "a backend that overrides allocate must override prepare too"
+        if node.op == "transfer":
+            source, target = (own, frame) if node.attrs["to"] == "host" else (frame, own)
+            target[node.output][...] = source[node.inputs[0]]
+            return
         try:
-            results = self.backend.run(node, [frame[value] for value in node.inputs])
+            results = self.backend.run(node, [own[value] for value in node.inputs])
             arrays = results if isinstance(results, list | tuple) else [results]
             for value, array in zip(node.outputs, arrays, strict=True):
                 if np.shape(array) != value.shape:
                     raise Error(f"backend {self.backend.id} gave shape {np.shape(array)}, not {value.shape}")
-                frame[value][...] = array
+                own[value][...] = array
         except Error as error:
             raise blame(node, error) from error.__cause__
         except Exception as error:
@@ -138,7 +169,7 @@ class Executable:
 
     def describe(self, index: int) -> str:
         """The kernel that runs a node, for people to read."""
-        return f"{type(self.backend).__name__}.run"
+        return "copy" if self.partition.nodes[index].op == "transfer" else f"{type(self.backend).__name__}.run"
 
 
 def describe_node(node: Node) -> str:

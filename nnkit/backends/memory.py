@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Buffer(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """One memory space: the host's, or one of its `devices`. A view always lies in the same space as its root."""
+
     views: Mapping[Value, Location]
     """The values that lie in another's buffer."""
     buffers: Mapping[Value, Buffer]
@@ -69,6 +71,8 @@ class MemoryPlan:
     """The roots that are arrays of their own in each run: the graph's inputs first, then its outputs and strings."""
     idle: frozenset[Node]
     """Nodes with nothing left to do, because their output is a view of their input or the other way round."""
+    devices: Mapping[str, MemoryPlan] = field(default_factory=dict)
+    """The plan for the arena of each backend that lacks `HOST_MEMORY`, by its id. Nothing in one is `external`."""
 
     @cached_property
     def size(self) -> int:
@@ -89,6 +93,13 @@ class MemoryPlan:
         return self.views.get(value) or Location(value, 0, dense_strides(value.shape))
 
 
+class Arena(Protocol):
+    """A backend's own memory for one run in flight. The runtime drops it when it is no longer needed."""
+
+    def read(self, value: Value) -> Array:
+        """A dense copy of a value, which may be a view, in host memory. It waits for the work queued so far."""
+
+
 class Frame:
     """The working memory of one run in flight. `frame[value]` is that value's array."""
 
@@ -99,7 +110,16 @@ class Frame:
         """This run's dense arrays for `memory.external`."""
         self.state: dict[object, Any] = {}
         """For backends to keep what they have bound to this frame."""
+        self.devices: dict[str, Arena] = {}
+        """What `Backend.allocate` gave for each of `memory.devices`."""
         self._arrays: dict[Value, Array] = {}
+
+    def read(self, value: Value) -> Array:
+        """A dense copy of a value, whichever space it lies in."""
+        for id, memory in self.memory.devices.items():
+            if value in memory.buffers or value in memory.views:
+                return self.devices[id].read(value)
+        return np.array(self[value], order="C")
 
     def __getitem__(self, value: Value) -> Array:
         if value.constant:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Hashable
 from functools import cached_property
 
-from nnkit.backends.base import Backend, Refusal
+from nnkit.backends.base import Backend, Capability, Refusal
 from nnkit.backends.registry import registry
 from nnkit.config import Config
 from nnkit.errors import BackendUnavailableError, BackendWarning, ConfigError
@@ -86,16 +86,27 @@ class Backends:
                 self._leave_out(id, lease.probed)
             else:
                 self.leases[id] = lease
+        self._dropped: dict[str, Lease] = {}
+        self.devices = frozenset(id for id in self.leases if Capability.HOST_MEMORY not in self[id].capabilities)
+        """Those that have memory of their own."""
 
     def __getitem__(self, id: str | None) -> Backend:
         assert id is not None, "the node has not been placed"
-        return self.leases[id].backend
+        return self.lease(id).backend
+
+    def lease(self, id: str) -> Lease:
+        return self.leases.get(id) or self._dropped[id]
 
     def start(self, id: str) -> bool:
         """Sets a backend up if it is not yet. One that fails is left out from here on."""
         if refusal := self.leases[id].start():
             self._leave_out(id, refusal)
         return not refusal
+
+    def drop(self, id: str, error: BackendUnavailableError) -> None:
+        """Leaves out a backend that started and then failed. It stays set up for the plans that already use it."""
+        self._dropped[id] = self.lease(id)
+        self._leave_out(id, _refusal(error))
 
     def _leave_out(self, id: str, refusal: Refusal) -> None:
         if self.config.strict:

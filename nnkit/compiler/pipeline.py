@@ -1,23 +1,41 @@
 """From a traced graph to a program that an executor can run."""
 
 import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 from nnkit.backends.base import Executable, Partition
-from nnkit.backends.memory import MemoryPlan
+from nnkit.backends.memory import Frame, MemoryPlan
 from nnkit.backends.pool import Backends
 from nnkit.compiler.placement import place, refusal
 from nnkit.compiler.plan import Stage
 from nnkit.compiler.planners import plan_memory
+from nnkit.compiler.transfers import insert_transfers
 from nnkit.config import Config
-from nnkit.errors import ConfigError, suggest
+from nnkit.errors import BackendUnavailableError, ConfigError, suggest
 from nnkit.frontends.source import Datum
 from nnkit.ir import Graph, Node
 from nnkit.ir.rewrite import Pass
 from nnkit.ir.verify import verify
 from nnkit.passes import PASSES, fusion_passes
+
+History = tuple[tuple[str, Graph], ...]
+
+
+class _Failed(BackendUnavailableError):
+    def __init__(self, id: str, error: BackendUnavailableError) -> None:
+        super().__init__(f'backend "{id}" failed: {error}')
+        self.id, self.error = id, error
+
+
+@contextmanager
+def _blaming(id: str) -> Iterator[None]:
+    try:
+        yield
+    except BackendUnavailableError as error:
+        raise _Failed(id, error) from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +46,15 @@ class Program:
     """One for each run of consecutive nodes on one backend."""
     backends: Backends
     """Keeps them set up."""
+    frames: list[Frame] = field(default_factory=list)
+    """Those that no run is using."""
+
+    def new_frame(self) -> Frame:
+        frame = Frame(self.memory)
+        for id, memory in self.memory.devices.items():
+            with _blaming(id):
+                frame.devices[id] = self.backends[id].allocate(memory)
+        return frame
 
 
 def late_passes(backends: Backends | None) -> list[Pass]:
@@ -54,26 +81,38 @@ def check_passes(config: Config, backends: Backends) -> None:
 
 
 def compile_graph(graph: Graph, tensors: Mapping[str, Datum], backends: Backends, *, optimise: bool = True) -> Program:
-    history = [("trace", graph)]
+    """If a backend fails as it is given its nodes or asked for memory, they are placed again without it."""
+    early = _run(PASSES if optimise else (), (("trace", graph),), backends.config)
+    while True:
+        try:
+            return _build(early, place(early[-1][1], backends), tensors, backends, optimise)
+        except _Failed as failure:
+            backends.drop(failure.id, failure.error)
 
-    def run(passes: Iterable[Pass]) -> None:
-        for step in passes:
-            if optimise and step.name not in backends.config.disabled_passes:
-                history.append((step.name, step.run(history[-1][1])))
 
-    run(PASSES)
-    history.append(("placement", place(history[-1][1], backends)))
-    run(late_passes(backends) if optimise else ())
-    graph = history[-1][1]
+def _run(passes: Iterable[Pass], history: History, config: Config) -> History:
+    for step in passes:
+        if step.name not in config.disabled_passes:
+            history += ((step.name, step.run(history[-1][1])),)
+    return history
+
+
+def _build(early: History, placed: Graph, tensors: Mapping[str, Datum], backends: Backends, optimise: bool) -> Program:
+    history = _run(late_passes(backends) if optimise else (), (*early, ("placement", placed)), backends.config)
+    graph = insert_transfers(history[-1][1], backends)
+    if graph is not history[-1][1]:
+        history += (("transfers", graph),)
     verify(graph)
     memory = plan_memory(graph, backends)
-    executables = tuple(
-        backends[id].prepare(Partition(tuple(nodes), memory))
-        for id, nodes in itertools.groupby(graph.nodes, lambda node: node.backend)
-    )
-    return Program(
-        Stage(tuple(history), tensors, memory, partial(_describe, executables)), memory, executables, backends
-    )
+    executables = []
+    for id, nodes in itertools.groupby(graph.nodes, lambda node: str(node.backend)):
+        with _blaming(id):
+            executables.append(backends[id].prepare(Partition(tuple(nodes), memory)))
+    stage = Stage(history, tensors, memory, partial(_describe, executables))
+    program = Program(stage, memory, tuple(executables), backends)
+    if memory.devices:  # so that a device without room is found now, when its nodes can still go elsewhere
+        program.frames.append(program.new_frame())
+    return program
 
 
 def _describe(executables: Iterable[Executable], index: int) -> str:

@@ -5,8 +5,10 @@ from types import MappingProxyType
 
 from nnkit.backends.base import Backend, Capability, Refusal, describe_node
 from nnkit.backends.pool import Backends
+from nnkit.compiler.transfers import at_border, spaces
 from nnkit.errors import ConfigError, Error, UnsupportedError
 from nnkit.ir import Graph, Node, Placement, Value
+from nnkit.ir.dtypes import STRING
 from nnkit.ir.primitive import PRIMITIVES
 from nnkit.ir.primitives.products import WEIGHTED
 from nnkit.ir.recorder import decompose, decomposition
@@ -20,6 +22,8 @@ def refusal(backend: Backend, node: Node) -> Refusal | None:
         return Refusal(f"it has no {precision} precision")
     if node.op in WEIGHTED and not node.inputs[1].constant and Capability.NON_CONST_WEIGHTS not in backend.capabilities:
         return Refusal("the weights are not constant, and it lacks NON_CONST_WEIGHTS")
+    if Capability.HOST_MEMORY not in backend.capabilities and STRING in [v.dtype for v in node.inputs + node.outputs]:
+        return Refusal("strings stay in host memory, and it lacks HOST_MEMORY")
     try:
         return backend.supports(node)
     except Exception as error:
@@ -82,11 +86,44 @@ def choose(node: Node, backends: Backends) -> Placement:
     raise UnsupportedError(f"no listed backend can run {describe_node(node)}; add one that can to backends{reasons}")
 
 
+def keep_layout_changes_on_host(graph: Graph, backends: Backends) -> Graph:
+    """Moves each transpose at a border off a device that lacks `PERMUTATION`."""
+    unable = {
+        id
+        for id in backends.devices & backends.leases.keys()
+        if Capability.PERMUTATION not in backends[id].capabilities
+    }
+    if not unable:
+        return graph
+    # A pin on a convolution does not reach the layout changes round it; a pin on a Transpose does.
+    covered = {name for node in graph.nodes if node.op != "transpose" for name in node.sources}
+
+    def moved(node: Node) -> Node:
+        assert node.placement
+        lack = "it changes a layout at a border, and the backend lacks PERMUTATION"
+        if node.pin and covered.isdisjoint(node.sources):
+            raise ConfigError(f"{describe_node(node)} is pinned to {node.pin}, but {lack}")
+        for id in backends.leases:
+            if id not in backends.devices and not refusal(backends[id], node):
+                why = {**node.placement.why, node.placement.backend: lack, id: "it is the first on the host that can"}
+                return node.but(pin=None, placement=_placement(id, tuple(why.items())))
+        raise UnsupportedError(f"{node.backend} cannot run {describe_node(node)}: {lack}; list a host backend too")
+
+    while True:
+        homes = spaces(graph, backends)
+        turns = {n for n in graph.nodes if n.op == "transpose" and n.backend in unable and at_border(n, graph, homes)}
+        if not turns:
+            return graph
+        nodes = tuple([moved(node) if node in turns else node for node in graph.nodes])
+        graph = Graph(graph.inputs, nodes, graph.outputs, graph.lineage)
+
+
 def place(graph: Graph, backends: Backends) -> Graph:
     """Places every node and starts the backends that got any. If one fails to start, the nodes are placed again."""
     while True:
         whole = _decompose_unclaimed(graph, backends)
         nodes = tuple([node.but(placement=choose(node, backends)) for node in whole.nodes])
-        used = {node.backend for node in nodes}
+        placed = keep_layout_changes_on_host(Graph(whole.inputs, nodes, whole.outputs, whole.lineage), backends)
+        used = {node.backend for node in placed.nodes}
         if all(backends.start(id) for id in list(backends.leases) if id in used):
-            return Graph(whole.inputs, nodes, whole.outputs, whole.lineage)
+            return placed

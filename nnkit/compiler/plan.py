@@ -57,6 +57,11 @@ class Step:
     def multiply_adds(self) -> int:
         return multiply_adds(self.node)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of its results: for a transfer, what crosses the border."""
+        return sum(value.nbytes for value in self.node.outputs)
+
     def __repr__(self) -> str:
         return f"<Step {self.title} on {self.backend}, from {', '.join(self.sources)}>"
 

@@ -5,8 +5,9 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from nnkit.backends.memory import ALIGNMENT, Buffer, MemoryPlan
+from nnkit.backends.memory import ALIGNMENT, Buffer, Location, MemoryPlan
 from nnkit.backends.pool import Backends
+from nnkit.compiler.transfers import spaces
 from nnkit.compiler.views import find_views
 from nnkit.ir import Graph, Value
 from nnkit.ir.dtypes import STRING
@@ -101,7 +102,15 @@ def plan_memory(graph: Graph, backends: Backends) -> MemoryPlan:
                 external[root] = None
             else:
                 lives.setdefault(root, [step, step])[1] = step
-    wanted = [Buffer(0, -(-root.nbytes // ALIGNMENT) * ALIGNMENT, *life) for root, life in lives.items()]
-    offsets = PLANNERS[backends.config.memory_planner](wanted)
-    buffers = {root: Buffer(offset, *buffer[1:]) for root, buffer, offset in zip(lives, wanted, offsets)}
-    return MemoryPlan(views, buffers, tuple(external), idle)
+    homes = spaces(graph, backends)
+    idle |= {node for node in graph.nodes if node.op == "transfer" and not node.output.size}
+
+    def plan_space(space: str | None) -> tuple[dict[Value, Location], dict[Value, Buffer]]:
+        roots = [root for root in lives if homes.get(root) == space]
+        wanted = [Buffer(0, -(-root.nbytes // ALIGNMENT) * ALIGNMENT, *lives[root]) for root in roots]
+        offsets = PLANNERS[backends.config.memory_planner](wanted)
+        buffers = {root: Buffer(offset, *buffer[1:]) for root, buffer, offset in zip(roots, wanted, offsets)}
+        return {value: view for value, view in views.items() if homes.get(value) == space}, buffers
+
+    devices = {id: MemoryPlan(*plan_space(id), (), idle) for id in dict.fromkeys(homes.values())}
+    return MemoryPlan(*plan_space(None), tuple(external), idle, devices)

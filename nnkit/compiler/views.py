@@ -80,7 +80,7 @@ class _Finder:
 
     def accepted(self, value: Value, strides: Shape, users: list[Node]) -> bool:
         return is_dense(value.shape, strides) or all(
-            self.backends[user.backend].takes_strides(user, value, strides) for user in users
+            user.op != "transfer" and self.backends[user.backend].takes_strides(user, value, strides) for user in users
         )
 
     def write_in_place(self, node: Node) -> None:

@@ -21,7 +21,7 @@ class Executor:
         graph, memory = program.stage.graph, program.memory
         self._fresh = [(value.shape, value.dtype) for value in memory.external[len(graph.inputs) :]]
         self._calls = [(executable.run, len(executable.partition.nodes)) for executable in program.executables]
-        self._idle_frames: list[Frame] = []
+        self._idle_frames = program.frames
 
     def run(
         self, inputs: Sequence[Array], copies: dict[Value, Array | None] | None = None, stamps: Array | None = None
@@ -30,7 +30,7 @@ class Executor:
         try:
             frame = self._idle_frames.pop()
         except IndexError:
-            frame = Frame(self.program.memory)
+            frame = self.program.new_frame()
         frame.external = [*map(dense, inputs), *[np.empty(shape, dtype) for shape, dtype in self._fresh]]
         if copies:
             self._run_and_copy(frame, copies, stamps)
@@ -61,4 +61,4 @@ class Executor:
 def _copy(frame: Frame, values: Iterable[Value], copies: Mapping[Value, Array | None]) -> None:
     for value in values:
         if value in copies:
-            copies[value] = np.array(frame[value], order="C")  # type: ignore[index]
+            copies[value] = frame.read(value)  # type: ignore[index]

@@ -9,7 +9,12 @@ from nnkit.ir.evaluate import evaluate
 
 
 class NumpyBackend(Backend):
-    capabilities = Capability.NON_CONST_WEIGHTS | Capability.SUB_TENSOR_ALLOCATION
+    capabilities = (
+        Capability.NON_CONST_WEIGHTS
+        | Capability.SUB_TENSOR_ALLOCATION
+        | Capability.HOST_MEMORY
+        | Capability.ASYNC_EXECUTION
+    )
     precisions = frozenset(OPTIONS["precision"].choices)
     fuses = True
 
