@@ -1,0 +1,32 @@
+"""Interpolation along one axis. Resizing an image is one of these for each axis."""
+
+import numpy as np
+
+from nnkit.ir.dtypes import Array, is_float, is_integer, widened
+from nnkit.ir.graph import Value
+from nnkit.ir.primitive import Type, primitive, require, with_size
+
+
+def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Type:
+    fits = (
+        indices.rank == 2
+        and indices.shape[1] > 0
+        and is_integer(indices.dtype)
+        and is_float(x.dtype)
+        and (weights.dtype, weights.shape) == (x.dtype, indices.shape)
+    )
+    require(fits, "cannot resample {} at {} with weights {}", x, indices, weights)
+    return x.dtype, with_size(x.shape, axis, indices.shape[0])
+
+
+@primitive(_resample_type, multiply_adds=lambda node: node.output.size * node.inputs[1].shape[1])
+def resample(x: Array, indices: Array, weights: Array, *, axis: int) -> Array:
+    """out[.., i, ..] is the sum over t of weights[i, t] * x[.., indices[i, t], ..].
+
+    The indices and the weights are constants, and every index is in range and counts from the start.
+    """
+    x, weights = widened(x), widened(weights).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
+    total: Array = np.take(x, indices[:, 0], axis) * weights[:, 0]
+    for tap in range(1, indices.shape[1]):
+        total += np.take(x, indices[:, tap], axis) * weights[:, tap]
+    return total
