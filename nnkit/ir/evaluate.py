@@ -1,14 +1,19 @@
 """Evaluating nodes on numpy. This is what the IR means; every backend is held to it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nnkit.errors import ModelError
-from nnkit.ir.dtypes import Array
+from nnkit.ir.dtypes import Array, Shape
 from nnkit.ir.graph import SMALL, Graph, Node, Value
 from nnkit.ir.primitive import PRIMITIVES
 from nnkit.ir.scalar_ops import evaluate_formula
+
+_ALWAYS_FOLDED = 1 << 20
+_FOLDED_GROWTH = 8
+"""Enough to unpack weights that are stored several to a byte."""
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
@@ -41,6 +46,25 @@ def evaluate_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
             if graph.consumers[value][-1] is node and value not in graph.outputs:
                 arrays.pop(value, None)
     return [value.data if value.constant else arrays[value] for value in graph.outputs]
+
+
+def stored_shape(value: Value) -> Shape:
+    """A constant's shape, with 1 for each axis along which it is only broadcast."""
+    strides = value.data.strides
+    if 0 not in strides or not value.size:
+        return value.shape
+    return tuple([size if stride else 1 for size, stride in zip(value.shape, strides)])
+
+
+def worth_folding(node: Node) -> bool:
+    """Whether the node is pure, reads only constants, and does not blow them up into a huge one."""
+    for value in node.inputs:
+        if not value.constant:
+            return False
+    size = sum([value.size for value in node.outputs])
+    return PRIMITIVES[node.op].pure and (
+        size <= _ALWAYS_FOLDED or size <= _FOLDED_GROWTH * sum(math.prod(stored_shape(value)) for value in node.inputs)
+    )
 
 
 def fold(node: Node) -> tuple[Value, ...]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -181,7 +183,11 @@ class Node:
     @property
     def key(self) -> Hashable:
         """Equal for two nodes that do the same to their inputs."""
-        return self.op, tuple(self.attrs.items()), self.epilogue
+        return self.op, tuple(self.attrs.items()), self.epilogue, repr(self.attrs.get("value"))  # -0.0 is not 0.0
+
+    def reading(self, inputs: tuple[Value, ...]) -> Node:
+        """This node on other inputs. Every pass does this to many nodes, and it takes half the time of `but`."""
+        return Node(self.op, inputs, self.outputs, self.attrs, self.sources, self.pin, self.placement, self.epilogue)
 
     def but(self, **changes: Any) -> Node:
         copy = Node(
@@ -215,8 +221,19 @@ class Graph:
         return found
 
     @cached_property
+    def uses(self) -> Mapping[Value, int]:
+        """How many node inputs and graph outputs each value is. One that nothing reads is not listed."""
+        return Counter(itertools.chain(self.outputs, *[node.inputs for node in self.nodes]))
+
+    @cached_property
+    def unread(self) -> tuple[Node, ...]:
+        """The nodes whose results nothing reads."""
+        unused = self.uses.keys().isdisjoint
+        return tuple([node for node in self.nodes if unused(node.outputs)])
+
+    @cached_property
     def ops(self) -> frozenset[str]:
-        return frozenset(node.op for node in self.nodes)
+        return frozenset([node.op for node in self.nodes])
 
     def __str__(self) -> str:
         from nnkit.ir.text import to_text

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from nnkit.ir.evaluate import fold, worth_folding
 from nnkit.ir.graph import Graph, Node, Value
 from nnkit.ir.recorder import Recorder
+
+MAX_SOURCES = 128
 
 Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
 """Builds values equal to the node's outputs and returns them, or returns `None` to keep the node."""
@@ -22,27 +26,28 @@ class Pass:
 
 
 class Rewriter(Recorder):
-    """The builder that a rule gets. What it emits inherits the sources, pin and placement of the node in hand."""
+    """The builder that a rule gets. What it emits inherits the sources, pin and placement of the node in hand.
+
+    What it emits on constants alone is folded at once, so that a rule may compute new weights as it would anything.
+    """
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.original = graph
         self.producers: dict[Value, Node] = {}
         self.moved: dict[Value, Value] = {}
-        self._uses = {value: len(users) for value, users in graph.consumers.items()}
-        for value in graph.outputs:
-            self._uses[value] = self._uses.get(value, 0) + 1
+        self._uses = dict(graph.uses)
 
     def add(self, node: Node) -> tuple[Value, ...]:
+        if worth_folding(node):
+            return fold(node)
+        uses = self._uses
         for value in node.inputs:
-            self._uses[value] = self._uses.get(value, 0) + 1
-        self._keep(node)
-        return node.outputs
-
-    def _keep(self, node: Node) -> None:
+            uses[value] = uses.get(value, 0) + 1
         self.nodes.append(node)
         for value in node.outputs:
             self.producers[value] = node
+        return node.outputs
 
     def producer(self, value: Value, op: str | None = None, *, only_use: bool = False) -> Node | None:
         """The node that computes a value, if it is this op and may be merged with the node in hand.
@@ -64,45 +69,44 @@ class Rewriter(Recorder):
 
     def absorb(self, *nodes: Node) -> None:
         """Credits the sources of these nodes in whatever is emitted next."""
-        self.sources = tuple(dict.fromkeys([*(name for node in nodes for name in node.sources), *self.sources]))
+        self.sources = joined_sources(*[node.sources for node in nodes], self.sources)
 
     def like(self, node: Node, *inputs: Value, **attrs: object) -> Value:
         """Emits the node's primitive on other inputs, with some attributes changed."""
         return self.emit(node.op, *inputs, **{**node.attrs, **attrs})
 
     def sweep(self, rule: Rule, ops: Collection[str] | None) -> Graph:
-        moved, uses = self.moved, self._uses
-        roots = [node.output for node in self.original.nodes if not any(map(uses.get, node.outputs))]
+        moved, producers, keep = self.moved, self.producers, self.nodes.append
+        untouched = moved.keys().isdisjoint
         for node in self.original.nodes:
-            if not moved.keys().isdisjoint(node.inputs):
-                node = node.but(inputs=tuple([moved.get(value, value) for value in node.inputs]))
-            result = None
+            if not untouched(node.inputs):
+                node = node.reading(tuple([moved.get(value, value) for value in node.inputs]))
             if ops is None or node.op in ops:
                 self.sources, self.pin, self.placement = node.sources, node.pin, node.placement
-                result = rule(self, node)
-            if result is None:
-                self._keep(node)
-                continue
-            for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
-                self._replace(old, new)
-            self._release(node)
+                if (result := rule(self, node)) is not None:
+                    for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
+                        self._replace(old, new)
+                    self._release(node)
+                    continue
+            keep(node)
+            for value in node.outputs:
+                producers[value] = node
         if not moved:
             return self.original
-        outputs = tuple(moved.get(value, value) for value in self.original.outputs)
+        outputs = tuple([moved.get(value, value) for value in self.original.outputs])
         # Only what this sweep made useless goes: what was dead before is another pass's business.
-        graph = without_unused(self.original.inputs, self.nodes, outputs, [moved.get(value, value) for value in roots])
+        dead = [moved.get(node.output, node.output) for node in self.original.unread]
+        graph = without_unused(self.original.inputs, self.nodes, outputs, dead)
         return Graph(graph.inputs, graph.nodes, outputs, {**graph.lineage, **moved})
 
     def _replace(self, old: Value, new: Value) -> None:
-        assert (old.dtype, old.shape) == (new.dtype, new.shape), f"{new} cannot stand for {old}"
+        assert old.shape == new.shape and old.dtype == new.dtype, f"{new} cannot stand for {old}"
         self.moved[old] = new
-        self._uses[new] = self.uses(new) + self.uses(old)
-        if new.name is None and not new.constant:
+        self._uses[new] = self._uses.get(new, 0) + self._uses.get(old, 0)
+        if new.name is None and old.name is not None and not new.constant:
             new.name, new.axes = old.name, old.axes
-            turn = self.producers.get(new)
-            if turn and turn.op == "transpose" and turn.inputs[0].name is None:
-                perm = turn.attrs["perm"]
-                turn.inputs[0].name, turn.inputs[0].axes = old.name, tuple(perm[a] for a in old.axes or range(old.rank))
+            if (turn := self.producers.get(new)) and turn.op == "transpose":
+                name_input(turn)
 
     def _release(self, node: Node) -> None:
         """Forgets a replaced node's uses of its inputs, and those of the nodes that only it needed."""
@@ -112,6 +116,20 @@ class Rewriter(Recorder):
                 self._uses[value] -= 1
                 if not self._uses[value] and (source := self.producers.get(value)) and len(source.outputs) == 1:
                     pending.append(source)
+
+
+def joined_sources(*groups: tuple[str, ...]) -> tuple[str, ...]:
+    """The sources of a node that stands for several. Of an endless chain of merges, only the ends are kept."""
+    names = tuple(dict.fromkeys(itertools.chain(*groups)))
+    return names if len(names) <= MAX_SOURCES else names[: MAX_SOURCES // 2] + names[-MAX_SOURCES // 2 :]
+
+
+def name_input(turn: Node) -> None:
+    """Names a transpose's input after its output, so that the source tensor can be found if the transpose goes."""
+    source, result = turn.inputs[0], turn.output
+    if source.name is None and result.name is not None and not source.constant:
+        perm = turn.attrs["perm"]
+        source.name, source.axes = result.name, tuple([perm[axis] for axis in result.axes]) if result.axes else perm
 
 
 def rewrite(graph: Graph, rule: Rule, ops: Collection[str] | None = None) -> Graph:

@@ -1,12 +1,26 @@
-"""Passes: pure functions from graph to graph, one to a file."""
+"""Passes: pure functions from graph to graph, one to a file. Each is right with any of the others left out."""
 
-from collections.abc import Callable
-
-from nnkit.ir import Node
 from nnkit.ir.rewrite import Pass
+from nnkit.passes.common_subexpressions import common_subexpressions
+from nnkit.passes.dead_code import dead_code
+from nnkit.passes.fold_batch_norm import fold_batch_norm
+from nnkit.passes.fold_constants import fold_constants
+from nnkit.passes.formulas import Accepts
+from nnkit.passes.fuse_elementwise import fuse_elementwise
+from nnkit.passes.fuse_epilogues import fuse_epilogues
+from nnkit.passes.layout import layout
 
-PASSES: list[Pass] = []
+PASSES: list[Pass] = [
+    dead_code,
+    # A pass that looks for quantised weights goes here: folding turns them into floats.
+    fold_constants,
+    layout,
+    common_subexpressions,
+    fold_batch_norm,
+]
+"""Those that come before placement, in order."""
 
 
-def fusion_passes(accepts: Callable[[Node], bool]) -> list[Pass]:
-    return []
+def fusion_passes(accepts: Accepts) -> list[Pass]:
+    """Those that follow placement. They fuse within one backend, and only what `accepts` says that it would run."""
+    return [fuse_elementwise(accepts), fuse_epilogues(accepts)]

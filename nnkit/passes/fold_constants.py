@@ -1,0 +1,21 @@
+"""Computing, once, whatever follows from the weights and the shapes alone."""
+
+from nnkit.ir import Graph, Node, Value
+from nnkit.ir.evaluate import fold, worth_folding
+from nnkit.ir.rewrite import Pass, Rewriter, rewrite
+
+
+def _fold(g: Rewriter, node: Node) -> tuple[Value, ...] | None:
+    if not worth_folding(node):
+        return None
+    try:
+        return fold(node)
+    except Exception:  # the node stays, so that the run reports the fault under the node's name
+        return None
+
+
+def _run(graph: Graph) -> Graph:
+    return rewrite(graph, _fold)
+
+
+fold_constants = Pass("fold_constants", _run, "Computes ahead the nodes that read only constants.")

@@ -1,0 +1,60 @@
+"""What the rules of several passes share: reading a node as one scalar op, and emitting views that merge."""
+
+from typing import NamedTuple
+
+from nnkit.ir import Node, Shape, Value
+from nnkit.ir.rewrite import Rewriter
+from nnkit.passes.axes import Order, permuted
+
+Operand = Value | float
+
+
+class Scalar(NamedTuple):
+    """An elementwise node that is a single scalar op, on values and numbers."""
+
+    node: Node
+    op: str
+    operands: list[Operand]
+
+    def with_number(self) -> tuple[Value, float] | None:
+        """The value and the number of `x op number`, or of `number op x` if the op commutes."""
+        a, b = self.operands
+        if isinstance(b, Value) and self.op in ("add", "mul", "max", "min"):
+            a, b = b, a
+        return (a, b) if isinstance(a, Value) and not isinstance(b, Value) else None
+
+    def scaling(self) -> tuple[Value, float] | None:
+        """The value and the factor, if it multiplies or divides by a number."""
+        if self.op not in ("mul", "div") or not (found := self.with_number()) or not found[1]:
+            return None
+        return found if self.op == "mul" else (found[0], 1 / found[1])
+
+
+def as_scalar(node: Node) -> Scalar | None:
+    if node.op != "elementwise":
+        return None
+    formula = node.attrs["formula"]
+    if len(formula.ops) != 1:
+        return None
+    operands = [node.inputs[term.value] if term.op == "arg" else term.value for term in formula.operands]
+    return Scalar(node, formula.op, operands)
+
+
+def scalar(g: Rewriter, value: Operand, *ops: str, only_use: bool = False) -> Scalar | None:
+    """What computes a value, if that is one of these scalar ops and may be merged with the node in hand."""
+    node = g.producer(value, "elementwise", only_use=only_use) if isinstance(value, Value) else None
+    return as_scalar(node) if node and node.attrs["formula"].op in ops else None
+
+
+def reshaped(g: Rewriter, x: Value, shape: Shape) -> Value:
+    """A reshape, merged with the one before it."""
+    if shape != x.shape and (earlier := g.producer(x, "reshape")):
+        x = earlier.inputs[0]
+    return g.reshape(x, shape)
+
+
+def transposed(g: Rewriter, x: Value, perm: Order) -> Value:
+    """A transpose, merged with the one before it."""
+    if earlier := g.producer(x, "transpose"):
+        x, perm = earlier.inputs[0], permuted(earlier.attrs["perm"], perm)
+    return g.transpose(x, perm)
