@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkit.ir import Array, Shape
 from nnkit.ir.primitive import require
-from nnkit.ir.windows import Pads, same_pads, spans, window_counts
+from nnkit.ir.windows import Pads, halves, same_pads, spans, window_counts
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Sliding:
         rank = len(space)
         strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
         require(
-            0 < rank == len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 and min(strides) > 0,
+            0 < rank == len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2
+            and min(*kernel_shape, *strides, *dilations) > 0,
             "kernel {}, strides {}, dilations {} and pads {} do not fit spatial shape {}",
             *(kernel_shape, strides, dilations, pads, space),
         )
@@ -92,3 +93,34 @@ class Sliding:
             places = np.expand_dims(places, [other for other in range(2 * rank) if other % rank != axis])
             flat, inside = flat * size + places, inside & (places >= 0) & (places < size)
         return np.where(inside, flat, -1).reshape(*self.counts, math.prod(self.window))
+
+
+def transposed(
+    space: Shape,
+    kernel_shape: Shape,
+    *,
+    auto_pad: str = "NOTSET",
+    output_padding: Shape = (),
+    output_shape: Shape = (),
+    **window: Any,
+) -> Sliding:
+    """The window that slides over the *output* of a transposed convolution or an unpooling."""
+    given = Sliding.over(space, kernel_shape, auto_pad=auto_pad, **window)
+    rank = len(space)
+    fits = len(output_padding) in (0, rank) and len(output_shape) in (0, rank, rank + 2)
+    require(fits, "output_padding {} and output_shape {} do not fit {} axes", output_padding, output_shape, rank)
+    full = [
+        (size - 1) * stride + span + extra
+        for size, stride, span, extra in zip(
+            space, given.strides, spans(kernel_shape, given.dilations), output_padding or (0,) * rank
+        )
+    ]
+    sizes, pads = output_shape[-rank:], given.pads
+    if sizes or auto_pad.startswith("SAME"):
+        sizes = sizes or tuple(size * stride for size, stride in zip(space, given.strides))
+        excess = [max(whole - size, 0) for whole, size in zip(full, sizes)]  # what is missing is added at the end
+        pads = tuple(halves(total, extra_first=auto_pad != "SAME_UPPER") for total in excess)
+    else:
+        sizes = tuple(whole - low - high for whole, (low, high) in zip(full, pads))
+    require(min(sizes) > 0, "pads {} leave an output of spatial shape {}", pads, sizes)
+    return replace(given, space=sizes, pads=pads)
