@@ -5,19 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import FLOAT64, accumulator, is_float
-from nnkit.ir.primitive import require
 
 # Ops that are one scalar op, under another name.
 # fmt: off
 _UNARY = {
     "Abs": "abs", "Neg": "neg", "Sign": "sign", "Floor": "floor", "Ceil": "ceil", "Round": "round",
-    "Sqrt": "sqrt", "Exp": "exp", "Log": "log", "IsNaN": "isnan", "Not": "not", "BitwiseNot": "not",
+    "Sqrt": "sqrt", "Exp": "exp", "Log": "log", "Expm1": "expm1", "Log1p": "log1p", "Sigmoid": "sigmoid",
+    "IsNaN": "isnan", "Not": "not", "BitwiseNot": "not",
     "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "asin", "Acos": "acos", "Atan": "atan",
     "Sinh": "sinh", "Cosh": "cosh", "Tanh": "tanh", "Asinh": "asinh", "Acosh": "acosh", "Atanh": "atanh",
-    "Sigmoid": "sigmoid",
 }
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Equal": "eq", "Less": "lt", "LessOrEqual": "le",
@@ -106,7 +106,7 @@ def mod(g: Builder, a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 @onnx_op("BitShift")
 def bit_shift(g: Builder, x: Value, y: Value, *, direction: str) -> Value:
-    require(direction in ("LEFT", "RIGHT"), 'direction must be "LEFT" or "RIGHT", not "{}"', direction)
+    check_choice("direction", direction, ("LEFT", "RIGHT"))
     return g.map("shl" if direction == "LEFT" else "shr", x, y)
 
 

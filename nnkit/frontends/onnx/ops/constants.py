@@ -1,15 +1,16 @@
 """Ops that make a tensor from attributes or from a shape."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from nnkit.frontends.onnx.ops.casts import dtype_of
+from nnkit.frontends.onnx.attributes import dtype_of, sizes_in
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.frontends.source import Datum
-from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT32, INT64, STRING, accumulator, is_float
-from nnkit.ir.primitive import require
+from nnkit.ir import Array, Builder, DType, Value
+from nnkit.ir.dtypes import BOOL, FLOAT32, INT64, STRING, accumulator, is_float
+from nnkit.ir.primitive import require, with_size
 
 _CONSTANT_DTYPES = {
     "sparse_value": None,
@@ -43,13 +44,6 @@ def size(g: Builder, x: Value) -> Value:
     return g.constant(x.size, INT64)
 
 
-def sizes_in(g: Builder, shape: Value) -> list[int]:
-    """The shape that a tensor holds."""
-    sizes = g.ints(shape)
-    require(min(sizes, default=0) >= 0, "shape {} has a negative size", sizes)
-    return sizes
-
-
 @onnx_op("ConstantOfShape")
 def constant_of_shape(g: Builder, shape: Value, *, value: Array | None = None) -> Value:
     fill = np.zeros((), FLOAT32) if value is None else value
@@ -63,11 +57,17 @@ def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     require(step != 0, "delta must not be zero")
     if not is_float(start.dtype):
         return Value.of(np.arange(len(range(first, last, step)), dtype=start.dtype) * step + first)
-    count = max(int(np.ceil((last - first) / step)), 0)
+    require(np.isfinite([first, last, step]).all(), "there is no range from {} to {} by {}", first, last, step)
+    count = max(math.ceil((last - first) / step), 0)
     return Value.of((np.arange(count) * step + first).astype(accumulator(start.dtype)).astype(start.dtype))
 
 
 @onnx_op("EyeLike")
 def eye_like(g: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(x.rank == 2, "{} is not a matrix", x)
-    return Value.of(np.eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype_of(dtype)))
+    return g.cast(Value.of(np.eye(x.shape[0], x.shape[1], k, BOOL)), x.dtype if dtype is None else dtype_of(dtype))
+
+
+def iota(size: int, axis: int, rank: int, dtype: DType = INT64) -> Value:
+    """0, 1, 2, ... along one axis of a tensor whose other axes have size 1."""
+    return Value.of(np.arange(size, dtype=dtype).reshape(with_size((1,) * rank, axis, size)))

@@ -1,20 +1,113 @@
 """Ops that combine the elements along some axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from nnkit.frontends.host import bound
+from nnkit.frontends.onnx.ops.activations import rounded_once
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Builder, Value
+from nnkit.ir import Array, Builder, Value
+from nnkit.ir.dtypes import FLOAT64, accumulator, is_float, widened
+
+Reduction = Callable[..., Value]
+"""From a builder, a value and `axes` to a value in which those have size 1."""
 
 
-@onnx_op("ReduceMean")
-def reduce_mean(
-    g: Builder,
-    x: Value,
-    listed: Value | None = None,
-    *,
-    axes: Sequence[int] = (),
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Value:
-    axes = (g.ints(listed) if listed else axes) or (() if noop_with_empty_axes else range(x.rank))
-    return g.reduce("mean", x, axes, keep=bool(keepdims))
+def _reduce_op(name: str) -> Callable[[Reduction], Reduction]:
+    """Declares a reduction as an op. Old opsets give the axes as an attribute, and new ones as an input."""
+
+    def declare(reduction: Reduction) -> Reduction:
+        @onnx_op(name)
+        def reduce(
+            g: Builder,
+            x: Value,
+            listed: Value | None = None,
+            *,
+            axes: Sequence[int] = (),
+            keepdims: int = 1,
+            noop_with_empty_axes: int = 0,
+        ) -> Value:
+            axes = (g.ints(listed) if listed else axes) or (() if noop_with_empty_axes else range(x.rank))
+            axes = g.axes(axes, x.rank)
+            y = reduction(g, x, axes=axes)
+            return y if keepdims else g.reshape(y, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+        return reduction
+
+    return declare
+
+
+def _plain(kind: str) -> Reduction:
+    def reduction(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+        return g.reduce(kind, x, axes)
+
+    return reduction
+
+
+for _kind in ("sum", "mean", "prod", "max", "min"):
+    _reduce_op(f"Reduce{_kind.title()}")(_plain(_kind))
+
+
+@_reduce_op("ReduceL1")
+def l1(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+    return g.reduce("sum", g.map("abs", x), axes)
+
+
+@_reduce_op("ReduceSumSquare")
+def sum_square(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+    wide = g.cast(x, accumulator(x.dtype))
+    return g.cast(g.reduce("sum", wide * wide, axes), x.dtype)
+
+
+@_reduce_op("ReduceL2")
+@rounded_once
+def l2(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+    return g.map("sqrt", sum_square(g, x, axes=axes))
+
+
+@_reduce_op("ReduceLogSum")
+@rounded_once
+def log_sum(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+    return g.map("log", g.reduce("sum", x, axes))
+
+
+@_reduce_op("ReduceLogSumExp")
+@rounded_once
+def log_sum_exp(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
+    largest = g.reduce("max", x, axes)
+    shift = g.where(g.map("isinf", largest), 0, largest)
+    return log_sum(g, g.map("exp", x - shift), axes=axes) + shift
+
+
+def _running(x: Array, *, combine: np.ufunc, axis: int, exclusive: bool, reverse: bool) -> Array:
+    x = np.moveaxis(widened(x), axis, -1)
+    # A float32 total would stop growing once it is 2**24 times its terms.
+    result = np.empty_like(x, FLOAT64 if is_float(x.dtype) else x.dtype)
+    terms, totals = (x[..., ::-1], result[..., ::-1]) if reverse else (x, result)
+    if exclusive:
+        totals[..., :1] = combine.identity
+        terms, totals = terms[..., :-1], totals[..., 1:]
+    combine.accumulate(terms, -1, result.dtype, totals)
+    return np.moveaxis(result, -1, axis)
+
+
+def running(g: Builder, combine: np.ufunc, x: Value, axis: int, exclusive: int = 0, reverse: int = 0) -> Value:
+    """Each element, combined with all before it along an axis."""
+    function = bound(_running, combine=combine, axis=g.axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
+    return g.host(function, [x], [(x.dtype, x.shape)])[0]
+
+
+@onnx_op("CumSum")
+def cum_sum(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return running(g, np.add, x, g.item(axis), exclusive, reverse)
+
+
+@onnx_op("CumProd")
+def cum_prod(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return running(g, np.multiply, x, g.item(axis), exclusive, reverse)
+
+
+@onnx_op("LogCumSumExp")
+def log_cum_sum_exp(g: Builder, x: Value, *, axis: int = 0) -> Value:
+    return running(g, np.logaddexp, x, axis)

@@ -1,7 +1,8 @@
-"""Ops that cut tensors apart, join them, or add to their edges."""
+"""Ops that cut tensors apart or join them."""
 
 from collections.abc import Sequence
 
+from nnkit.frontends.onnx.attributes import distinct_axes
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.primitive import require
@@ -26,11 +27,9 @@ def slice_1(
     require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
     require(0 not in steps, "a step must not be zero")
     cuts = {}
-    for start, end, axis, step in zip(starts, ends, axes, steps):
-        axis = g.axis(axis, x.rank)
+    for start, end, axis, step in zip(starts, ends, distinct_axes(g, axes, x.rank), steps):
         # Going backwards from before the first element, Python picks nothing, but ONNX picks that element.
         cuts[axis] = slice(max(start, -x.shape[axis]), end, step)
-    require(len(cuts) == len(axes), "axes {} name one axis twice", axes)
     return g.slice(x, cuts)
 
 

@@ -1,0 +1,108 @@
+"""Ops that draw random numbers. A node with a seed draws the same ones in every run, compiled or interpreted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.frontends.host import bound
+from nnkit.frontends.onnx.attributes import dtype_of
+from nnkit.frontends.onnx.table import onnx_op
+from nnkit.ir import Array, Builder, DType, Shape, Value
+from nnkit.ir.dtypes import BOOL, FLOAT64, accumulator, is_float
+from nnkit.ir.primitive import require
+
+
+def _source(seed: float | None) -> np.random.Generator | np.random.RandomState:
+    """numpy promises that a `RandomState` gives the same numbers in every release."""
+    if seed is None:
+        return np.random.default_rng()
+    return np.random.RandomState(int(seed) % 2**32 if seed % 1 == 0 else np.array([seed], FLOAT64).view(np.uint32))
+
+
+def _uniform(*, shape: Shape, seed: float | None) -> Array:
+    return _source(seed).random(shape)
+
+
+def _normal(*, shape: Shape, seed: float | None) -> Array:
+    return _source(seed).standard_normal(shape)
+
+
+def _draw(g: Builder, distribution: Any, shape: Sequence[int], seed: float | None, dtype: DType = FLOAT64) -> Value:
+    require(min(shape, default=0) >= 0, "shape {} has a negative size", shape)
+    require(is_float(dtype), "random numbers must be floats, not {}", dtype)
+    return g.host(bound(distribution, shape=tuple(shape), seed=seed), [], [(dtype, tuple(shape))], pure=False)[0]
+
+
+def uniform(
+    g: Builder, shape: Sequence[int], dtype: DType, *, low: float = 0, high: float = 1, seed: float | None = None
+) -> Value:
+    y = g.cast(_draw(g, _uniform, shape, seed, accumulator(dtype)) * (high - low) + low, dtype)
+    # Rounding must not reach the upper bound, which is no part of the range.
+    return g.clip(y, None, float(np.nextafter(dtype.type(high), dtype.type(low)))) if low < high else y
+
+
+def normal(
+    g: Builder, shape: Sequence[int], dtype: DType, *, mean: float = 0, scale: float = 1, seed: float | None = None
+) -> Value:
+    return g.cast(_draw(g, _normal, shape, seed, accumulator(dtype)) * scale + mean, dtype)
+
+
+@onnx_op("RandomUniform")
+def random_uniform(g: Builder, *, shape: Sequence[int], dtype: int = 1, **attrs: float) -> Value:
+    return uniform(g, shape, dtype_of(dtype), **attrs)
+
+
+@onnx_op("RandomUniformLike")
+def random_uniform_like(g: Builder, x: Value, *, dtype: int = 0, **attrs: float) -> Value:
+    return uniform(g, x.shape, dtype_of(dtype) if dtype else x.dtype, **attrs)
+
+
+@onnx_op("RandomNormal")
+def random_normal(g: Builder, *, shape: Sequence[int], dtype: int = 1, **attrs: float) -> Value:
+    return normal(g, shape, dtype_of(dtype), **attrs)
+
+
+@onnx_op("RandomNormalLike")
+def random_normal_like(g: Builder, x: Value, *, dtype: int = 0, **attrs: float) -> Value:
+    return normal(g, x.shape, dtype_of(dtype) if dtype else x.dtype, **attrs)
+
+
+@onnx_op("Bernoulli")
+def bernoulli(g: Builder, p: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+    return g.cast(_draw(g, _uniform, p.shape, seed) < g.cast(p, FLOAT64), dtype_of(dtype) if dtype else p.dtype)
+
+
+def _multinomial(logits: Array, draws: Array) -> Array:
+    totals = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1)
+    picks = [np.searchsorted(row, points * row[-1], "right") for row, points in zip(totals, draws)]
+    return np.array(picks).reshape(draws.shape).clip(max=logits.shape[1] - 1)
+
+
+@onnx_op("Multinomial")
+def multinomial(g: Builder, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
+    require(logits.rank == 2 and logits.shape[1], "{} must have shape (batch, classes)", logits)
+    draws = _draw(g, _uniform, (logits.shape[0], sample_size), seed)
+    return g.host(_multinomial, [g.cast(logits, FLOAT64), draws], [(dtype_of(dtype), draws.shape)])[0]
+
+
+@onnx_op("Dropout")
+def dropout_1(g: Builder, x: Value, *, ratio: float = 0.5, is_test: int = 1) -> tuple[Value, Value]:
+    return x, g.full(x.shape, 1, x.dtype)
+
+
+@onnx_op("Dropout", since=10)
+def dropout_10(g: Builder, x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
+    return x, g.full(x.shape, True, BOOL)
+
+
+@onnx_op("Dropout", since=12)
+def dropout(
+    g: Builder, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
+) -> tuple[Value, Value]:
+    if training is None or not g.item(training):
+        return dropout_10(g, x)
+    dropped = float(g.item(ratio)) if ratio else 0.5
+    require(0 <= dropped < 1, "ratio {} is not in [0, 1)", dropped)
+    kept = _draw(g, _uniform, x.shape, seed) >= dropped
+    return g.cast(g.where(kept, g.cast(x, accumulator(x.dtype)) / (1 - dropped), 0), x.dtype), kept

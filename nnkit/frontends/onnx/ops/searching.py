@@ -1,0 +1,91 @@
+"""Ops that find elements: the largest, the distinct ones, those that are not zero."""
+
+import math
+
+import numpy as np
+
+from nnkit.frontends.host import bound
+from nnkit.frontends.onnx.ops.constants import iota
+from nnkit.frontends.onnx.table import onnx_op
+from nnkit.ir import Array, Builder, Value
+from nnkit.ir.dtypes import FLOAT32, INT64, is_float, widened
+from nnkit.ir.primitive import require, with_size
+
+
+def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = False, last: bool = False) -> Value:
+    """Where along an axis the "max" or "min" first or last is. A NaN beats every number, as in numpy."""
+    axis = g.axis(axis, x.rank)
+    size = x.shape[axis]
+    require(size, "axis {} of {} is empty", axis, x)
+    found = g.map("eq", x, g.reduce(kind, x, [axis]))
+    found = found | g.map("isnan", x) if is_float(x.dtype) else found
+    # Backends are at their fastest on float32, which counts exactly up to 2**24.
+    places = g.where(found, iota(size, axis, x.rank, FLOAT32 if size <= 2**24 else INT64), 0 if last else size)
+    return g.cast(g.reduce("max" if last else "min", places, [axis], keep=keep), INT64)
+
+
+@onnx_op("ArgMax")
+def arg_max(g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return position_of(g, "max", x, axis, keep=bool(keepdims), last=bool(select_last_index))
+
+
+@onnx_op("ArgMin")
+def arg_min(g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return position_of(g, "min", x, axis, keep=bool(keepdims), last=bool(select_last_index))
+
+
+def _smallest(keys: Array, k: int) -> Array:
+    """The positions of the k smallest keys of each row, smallest first, and the earlier of equal keys first."""
+    if not 0 < 4 * k < keys.shape[-1] or keys.size < 512:
+        return np.argsort(keys, stable=True)[..., :k]
+    # A partition finds the k-th key in linear time, so that only the winners need sorting.
+    limit = np.partition(keys, k - 1)[..., k - 1 : k]
+    chosen = keys <= limit
+    if (surplus := np.count_nonzero(chosen, axis=-1, keepdims=True) - k).any():
+        tied = keys == limit
+        chosen &= ~tied | (tied[..., ::-1].cumsum(-1)[..., ::-1] > surplus)
+    places = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
+    return np.take_along_axis(places, np.argsort(np.take_along_axis(keys, places, -1), stable=True), -1)
+
+
+def _top_k(x: Array, *, k: int, axis: int, largest: bool) -> list[Array]:
+    keys = np.moveaxis(widened(x), axis, -1)
+    if is_float(x.dtype):
+        keys = np.fmin(keys, np.inf)  # NaN counts as large
+    if largest:
+        keys = -keys if is_float(x.dtype) else ~keys  # the least integer has no negative
+    places = np.moveaxis(_smallest(keys, k), -1, axis)
+    return [np.take_along_axis(x, places, axis), places]
+
+
+@onnx_op("TopK")
+def top_k_1(g: Builder, x: Value, *, k: int, axis: int = -1, largest: int = 1) -> tuple[Value, ...]:
+    axis = g.axis(axis, x.rank)
+    require(0 <= k <= x.shape[axis], "cannot take the top {} along axis {} of {}", k, axis, x)
+    shape = with_size(x.shape, axis, k)
+    return g.host(bound(_top_k, k=k, axis=axis, largest=bool(largest)), [x], [(x.dtype, shape), (INT64, shape)])
+
+
+@onnx_op("TopK", since=10)
+def top_k(g: Builder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Value, ...]:
+    """Sorted is as good an order as any for a model that asks for none."""
+    return top_k_1(g, x, k=g.item(k), axis=axis, largest=largest)
+
+
+@onnx_op("NonZero")
+def non_zero(g: Builder, x: Value) -> Value:
+    return Value.of(np.argwhere(widened(g.read(x))).T.astype(INT64, order="C"))
+
+
+@onnx_op("Unique")
+def unique(g: Builder, x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    data, axis = (g.read(x).ravel(), 0) if axis is None else (g.read(x), g.axis(axis, x.rank))
+    keys = np.moveaxis(widened(data), axis, 0)
+    if keys.ndim > 1:  # numpy compares whole slices only if they hold plain numbers
+        ranks = np.unique(keys, return_inverse=True)[1].reshape(len(keys), math.prod(keys.shape[1:]))
+        keys = np.unique(ranks, return_inverse=True, axis=0)[1].ravel()
+    _, firsts, inverse, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    if not sorted:
+        order = np.argsort(firsts)
+        firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
+    return Value.of(np.take(data, firsts, axis)), *[g.constant(part, INT64) for part in (firsts, inverse, counts)]
