@@ -50,7 +50,7 @@ def cubic_taps(g: Builder, place: Value, a: float = -0.75) -> Taps:
 
 
 def sample(g: Builder, x: Value, taps: Sequence[Taps]) -> Value:
-    """From `x` [N, *space, C] and taps of shape [N, *places] for each axis, [N, *places, C]. Outside `x` all is zero."""
+    """From `x` [N, *space, C] and taps of shape [N, *places] for each axis, [N, *places, C]. Outside `x` is zero."""
     batch, *space, channels = x.shape
     framed = g.pad(x, [(0, 0), *[(0, 1)] * len(space), (0, 0)])  # one more pixel on each axis stands for the outside
     area = math.prod(framed.shape[1:-1])

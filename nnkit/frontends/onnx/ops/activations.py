@@ -151,13 +151,3 @@ def swiglu(g: Builder, gate: Value, x: Value, *, alpha: float = 1) -> Value:
 @rounded_once
 def geglu(g: Builder, gate: Value, x: Value, *, approximate: str = "none") -> Value:
     return _gated(gelu(g, gate, approximate=approximate), x)
-
-
-@onnx_op("Softmax", since=13)
-def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
-    return g.softmax(x, axis)
-
-
-@onnx_op("Softmax")
-def softmax_1(g: Builder, x: Value, *, axis: int = 1) -> Value:
-    return g.reshape(g.softmax(g.reshape(x, (*x.shape[: g.axis(axis, x.rank)], -1)), -1), x.shape)

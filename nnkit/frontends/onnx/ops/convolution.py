@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.interpolation import linear_taps, sample
 from nnkit.frontends.onnx.sliding import Sliding, transposed
 from nnkit.frontends.onnx.table import onnx_op
@@ -118,7 +119,7 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> tuple[Value, Value]:
-    require(activation in ("none", "silu", "swish"), 'there is no activation "{}"', activation)
+    check_choice("activation", activation, ("none", "silu", "swish"))
     require(x.rank == w.rank == 3 and dilation > 0, "weights {} with dilation {} do not fit {}", w, dilation, x)
     state = (*x.shape[:2], (w.shape[2] - 1) * dilation)
     require(past is None or past.shape == state, "the past state {} must have shape {}", past, state)

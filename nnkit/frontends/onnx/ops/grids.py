@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.interpolation import cubic_taps, linear_taps, nearest_taps, sample
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
@@ -24,8 +25,8 @@ _TAPS = {
 def grid_sample(
     g: Builder, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:
-    require(mode in _TAPS, 'there is no mode "{}"', mode)
-    require(padding_mode in ("zeros", "border", "reflection"), 'there is no padding_mode "{}"', padding_mode)
+    check_choice("mode", mode, _TAPS)
+    check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     fits = x.rank == grid.rank > 2 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
     require(fits, "grid {} does not fit input {}", grid, x)
     dtype = FLOAT64 if x.dtype.itemsize == 8 or x.dtype in (np.int32, np.uint32) else FLOAT32

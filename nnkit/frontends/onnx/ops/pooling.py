@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.frontends.onnx.sliding import Sliding
+from nnkit.frontends.onnx.sliding import Sliding, transposed
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import INT64, accumulator, widened
+from nnkit.ir.primitive import require
+from nnkit.ir.primitives.movement import check_indices
 
 
 def _pool(g: Builder, kind: str, x: Value, sliding: Sliding) -> Value:
@@ -39,6 +41,22 @@ def max_pool(
     return y, *g.host(max_pool_indices, [x, y], [(INT64, y.shape)])
 
 
+@onnx_op("MaxUnpool")
+def max_unpool(g: Builder, x: Value, indices: Value, output_shape: Value | None = None, **window: Any) -> Value:
+    require(indices.shape == x.shape, "indices {} do not fit input {}", indices, x)
+    inferred = (*x.shape[:2], *transposed(x.shape[2:], **window).space)
+    shape = tuple(g.ints(output_shape)) if output_shape else inferred
+    require(len(shape) == x.rank and min(shape) >= 0, "output_shape {} does not fit input {}", shape, x)
+
+    def max_unpool(x: Array, indices: Array) -> Array:
+        y = np.zeros(math.prod(shape), x.dtype)
+        check_indices(indices, y.size)
+        y[indices] = x
+        return y.reshape(shape)
+
+    return g.host(max_unpool, [x, indices], [(x.dtype, shape)])[0]
+
+
 @onnx_op("AveragePool")
 def average_pool(g: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any) -> Value:
     padded = Sliding.over(x.shape[2:], **window)
@@ -50,6 +68,7 @@ def average_pool(g: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad:
 
 
 def _magnitude_power(g: Builder, x: Value, p: float) -> Value:
+    require(p > 0, "p must be positive, not {}", p)
     x = g.cast(x, accumulator(x.dtype))
     return x * x if p == 2 else g.map("pow", g.map("abs", x), p)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import ModelError
+from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.interpolation import cubic_far, cubic_near
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, DType, Shape, Value
@@ -67,7 +68,7 @@ class _Axis:
 # These are cached so that a run without a plan meets the same constants each time.
 @lru_cache(maxsize=256)
 def _nearest(axis: _Axis, rounding: str) -> Value:
-    require(rounding in _ROUNDINGS, 'there is no nearest_mode "{}"', rounding)
+    check_choice("nearest_mode", rounding, _ROUNDINGS)
     return Value.of(_ROUNDINGS[rounding](axis.places()).clip(0, axis.size - 1).astype(INT64))
 
 
@@ -102,7 +103,7 @@ def _lengths(
     require(all(new == 0 or min(new, size) > 0 for size, new in zip(old, sizes)), "cannot resize {} to {}", old, sizes)
     if policy == "stretch":
         return [(size, None) for size in sizes]
-    require(policy in ("not_larger", "not_smaller"), 'there is no keep_aspect_ratio_policy "{}"', policy)
+    check_choice("keep_aspect_ratio_policy", policy, ("not_larger", "not_smaller"))
     scale = (min if policy == "not_larger" else max)(new / size for size, new in zip(old, sizes))
     return [(int(size * scale + 0.5), scale) for size in old]
 
@@ -128,7 +129,7 @@ def resize(
     def listed(value: Value | None) -> list[Any]:
         return list(g.read(value).ravel().tolist()) if value and value.size else []
 
-    require(mode in ("nearest", "linear", "cubic"), 'there is no mode "{}"', mode)
+    check_choice("mode", mode, ("nearest", "linear", "cubic"))
     numbers = [g.axis(axis, x.rank) for axis in axes or range(x.rank)]
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     region = listed(roi if crops else None) or [0] * len(numbers) + [1] * len(numbers)

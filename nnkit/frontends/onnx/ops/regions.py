@@ -1,0 +1,158 @@
+"""What detectors do with boxes: pooling the features inside them, and dropping those that overlap."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.frontends.onnx.attributes import check_choice
+from nnkit.frontends.onnx.table import onnx_op
+from nnkit.ir import Array, Builder, Shape, Value
+from nnkit.ir.dtypes import INT64, widened
+from nnkit.ir.primitive import require
+from nnkit.ir.primitives.movement import check_indices
+
+_MOST_SAMPLES = 1 << 16
+"""Along one side of a box. Only a box far larger than any image needs more."""
+
+
+def _samples(start: float, length: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
+    """Along one side of a box, [bins, samples, 2]: the indices and the weights of each sample's two neighbours."""
+    if not math.isfinite(start + length) or max(length, ratio * bins) > _MOST_SAMPLES:
+        raise InputError(f"cannot pool a box with a side of {length} pixels that starts at {start}")
+    count = ratio if ratio > 0 else max(math.ceil(length / bins), 0)
+    places = start + (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1)) * (length / bins)
+    inside = (places >= -1) & (places <= size)
+    before, fraction = np.divmod(places.clip(0, size - 1), 1)
+    indices = np.stack([before, np.minimum(before + 1, size - 1)], -1).astype(INT64)
+    return indices, np.stack([1 - fraction, fraction], -1) * inside[..., None]
+
+
+def _averaging(indices: Array, weights: Array) -> tuple[slice, Array]:
+    """The part of an axis that the samples touch, and the matrix from that part to each bin's mean."""
+    part = slice(indices.min(), indices.max() + 1)
+    matrix = np.zeros((len(indices), part.stop - part.start), weights.dtype)
+    np.add.at(matrix, (np.arange(len(indices))[:, None, None], indices - part.start), weights / indices.shape[1])
+    return part, matrix
+
+
+@onnx_op("RoiAlign", since=16)
+def roi_align(
+    g: Builder,
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1,
+) -> Value:
+    aligned = coordinate_transformation_mode == "half_pixel"
+    check_choice("coordinate_transformation_mode", coordinate_transformation_mode, ("half_pixel", "output_half_pixel"))
+    check_choice("mode", mode, ("avg", "max"))
+    require(min(output_height, output_width) > 0, "cannot pool to {} by {}", output_height, output_width)
+    fits = x.rank == 4 and rois.shape == (batch_indices.size, 4)
+    require(fits, "boxes {} and batch indices {} do not fit input {}", rois, batch_indices, x)
+    shape = (batch_indices.size, x.shape[1], output_height, output_width)
+
+    def roi_align(x: Array, rois: Array, batch_indices: Array) -> Array:
+        check_indices(batch_indices, len(x))
+        x = widened(x)
+        y = np.zeros(shape, x.dtype)
+        for pooled, box, index in zip(y, widened(rois) * spatial_scale - aligned / 2, batch_indices.ravel()):
+            sides = box[2:] - box[:2] if aligned else np.maximum(box[2:] - box[:2], 1)
+            rows, row_weights = _samples(box[1], sides[1], output_height, sampling_ratio, x.shape[2])
+            columns, column_weights = _samples(box[0], sides[0], output_width, sampling_ratio, x.shape[3])
+            if not (rows.size and columns.size):
+                continue
+            if mode == "avg":
+                tall, down = _averaging(rows, row_weights.astype(x.dtype))
+                wide, across = _averaging(columns, column_weights.astype(x.dtype))
+                pooled[...] = down @ x[index, :, tall, wide] @ across.T
+            else:  # the largest weighted neighbour, not the largest interpolated sample
+                seen = x[index][:, rows][..., columns] * np.multiply.outer(row_weights, column_weights)
+                pooled[...] = seen.max((2, 3, 5, 6))
+        return y
+
+    return g.host(roi_align, [x, rois, batch_indices], [(x.dtype, shape)])[0]
+
+
+@onnx_op("RoiAlign")
+def roi_align_10(g: Builder, x: Value, rois: Value, batch_indices: Value, **attrs: Any) -> Value:
+    return roi_align(g, x, rois, batch_indices, **{"coordinate_transformation_mode": "output_half_pixel", **attrs})
+
+
+@onnx_op("MaxRoiPool")
+def max_roi_pool(g: Builder, x: Value, rois: Value, *, pooled_shape: Shape, spatial_scale: float = 1) -> Value:
+    require(x.rank == 4 and rois.shape[1:] == (5,), "boxes {} do not fit input {}", rois, x)
+    require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "cannot pool to {}", pooled_shape)
+    shape = (rois.shape[0], x.shape[1], *pooled_shape)
+
+    def bins(first: float, last: float, count: int) -> list[slice]:
+        edges = np.arange(count + 1, dtype=np.float32) * np.float32(max(last - first + 1, 1) / count)
+        starts, stops = (np.maximum(first + ends, 0).astype(INT64) for ends in (np.floor(edges), np.ceil(edges)))
+        return list(map(slice, starts, stops[1:]))
+
+    def max_roi_pool(x: Array, rois: Array) -> Array:
+        images, boxes = rois[:, 0].astype(INT64), widened(rois[:, 1:]) * spatial_scale
+        check_indices(images, len(x))
+        y = np.zeros(shape, x.dtype)
+        for pooled, index, (left, top, right, bottom) in zip(y, images, np.trunc(boxes + np.copysign(0.5, boxes))):
+            across = bins(left, right, shape[3])
+            for row, tall in enumerate(bins(top, bottom, shape[2])):
+                for column, wide in enumerate(across):
+                    if (cell := x[index, :, tall, wide]).size:
+                        pooled[:, row, column] = cell.max((1, 2))
+        return y
+
+    return g.host(max_roi_pool, [x, rois], [(x.dtype, shape)])[0]
+
+
+def _survivors(lows: Array, highs: Array, order: Array, most: int, threshold: float) -> list[int]:
+    """Takes boxes in order, and with each drops the later ones that overlap it too much. Corners are [2, boxes]."""
+    (top, left), (bottom, right) = lows[:, order], highs[:, order]
+    areas = (bottom - top) * (right - left)
+    alive = np.ones(len(order), bool)
+    kept: list[int] = []
+    while len(kept) < most and alive.any():
+        best = alive.argmax()
+        kept.append(order[best])
+        height = np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
+        shared = height * np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
+        alive[shared / (areas + areas[best] - shared) > threshold] = alive[best] = False
+    return kept
+
+
+@onnx_op("NonMaxSuppression")
+def non_max_suppression(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
+    require(fits, "boxes {} do not fit scores {}", boxes, scores)
+    most, overlap, least = (
+        g.item(value) if value and value.size else default
+        for value, default in ((max_output_boxes_per_class, 0), (iou_threshold, 0), (score_threshold, None))
+    )
+    require(0 <= overlap <= 1, "iou_threshold must be between 0 and 1, not {}", overlap)
+    selected = []
+    with np.errstate(all="ignore"):  # two boxes without area overlap by 0 / 0, which drops neither
+        for image, (corners, classes) in enumerate(zip(g.read(boxes), g.read(scores))):
+            a, b = corners.T[:2], corners.T[2:]
+            a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
+            lows, highs = np.minimum(a, b), np.maximum(a, b)
+            for label, row in enumerate(classes):
+                order = np.arange(len(row)) if least is None else np.flatnonzero(row > least)
+                order = order[np.argsort(-row[order], kind="stable")]
+                selected += [(image, label, box) for box in _survivors(lows, highs, order, most, overlap)]
+    return g.constant(np.array(selected, INT64).reshape(-1, 3))
