@@ -13,6 +13,7 @@ from nnkit.errors import (
     ConfigError,
     Error,
     InputError,
+    LimitError,
     ModelError,
     UnsupportedError,
 )
@@ -23,7 +24,10 @@ from nnkit.runtime.session import Session, compile
 __version__ = "0.1.0"
 
 # Names whose modules are slow to import, and that many programs never use.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "GraphBuilder": "nnkit.frontends.onnx.handmade",
+    "onnx_op": "nnkit.frontends.onnx.table",
+}
 
 __all__ = [
     "Backend",
@@ -34,6 +38,7 @@ __all__ = [
     "ConfigError",
     "Error",
     "InputError",
+    "LimitError",
     "Model",
     "ModelError",
     "Plan",

@@ -20,6 +20,10 @@ class UnsupportedError(ModelError):
     """A model is valid, but needs something that nnkit or the listed backends lack."""
 
 
+class LimitError(Error):
+    """A model or a run is too large for this machine, or for the limits that nnkit states."""
+
+
 class InputError(Error):
     """The values given to a run do not fit the model."""
 

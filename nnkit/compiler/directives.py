@@ -11,7 +11,7 @@ _PER_NODE = ("op_backends", "precision", "algorithm")
 
 
 class Directives:
-    """A node's name beats its op type, and the nodes of a subgraph inherit from the node that holds it."""
+    """A node's name beats its op type, and the nodes of a subgraph or function inherit from the node that calls it."""
 
     def __init__(self, graph: SourceGraph, config: Config) -> None:
         values = [getattr(config, name) for name in _PER_NODE]
@@ -24,7 +24,9 @@ class Directives:
             self._choose(graph, self._usual)
 
     def _check(self, graph: SourceGraph, config: Config) -> None:
-        known = dict.fromkeys(word for node in graph.walk() for word in (node.op_type, node.name))
+        known = dict.fromkeys(word for node in graph.walk() for word in _words(node))
+        for inner in (graph, *(inner for node in graph.walk() for inner in node.subgraphs.values())):
+            known |= dict.fromkeys([*inner.constant_nodes, *["Constant"] * bool(inner.constant_nodes)])
         for option, table in zip(_PER_NODE, self._tables):
             for key in table:
                 if key not in known:
@@ -37,12 +39,20 @@ class Directives:
     def _choose(self, graph: SourceGraph, inherited: tuple[str | None, ...]) -> None:
         for node in graph.nodes:
             self._chosen[node] = tuple(
-                table.get(node.name, table.get(node.op_type, outer)) for table, outer in zip(self._tables, inherited)
+                next((table[word] for word in _words(node) if word in table), outer)
+                for table, outer in zip(self._tables, inherited)
             )
             for subgraph in node.subgraphs.values():
                 self._choose(subgraph, self._chosen[node])
+
+    def of(self, node: SourceNode) -> tuple[str | None, ...]:
+        return self._chosen.get(node, self._usual)
 
     def stamp(self, g: Builder, node: SourceNode) -> None:
         """Marks whatever the builder emits next as coming from this node."""
         g.sources = (node.name,)
         g.pin, g.precision, g.algorithm = self._chosen.get(node, self._usual)  # type: ignore[assignment]
+
+
+def _words(node: SourceNode) -> tuple[str, ...]:
+    return node.name, node.op_type, *node.callers

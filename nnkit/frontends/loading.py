@@ -1,28 +1,101 @@
 """`nnkit.load`: from wherever a model is to a `Model`."""
 
+import io
 import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from nnkit.errors import ModelError
+import numpy as np
+
+from nnkit.errors import Error, ModelError
+from nnkit.frontends.locations import locate
 from nnkit.frontends.model import Model
 
-SAMPLES = Path(__file__).parent.parent / "samples"
+_FROM_TORCH = "load it with torch, then call nnkit.load(module, example_inputs)"
+
+# What people get instead of a model, by its first bytes.
+# fmt: off
+_OTHER_FILES = {
+    rb"\Z": "it is empty; download or export it again",
+    rb"version https://git-lfs": "it is a Git LFS pointer to the model; run `git lfs pull`, or download the real file",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)":
+        "it is a web page (HTML); download the raw file rather than the page that shows it",
+    rb"PK\x03\x04": f"it is a zip archive; unpack it, or if it is a PyTorch checkpoint, {_FROM_TORCH}",
+    rb"\x80[\x02-\x05]": f"it is a Python pickle, which nnkit never opens; if it is from PyTorch, {_FROM_TORCH}",
+    rb"\x1f\x8b": "it is compressed with gzip; unpack it",
+    rb'(?s).{4}\0\0\0\0\{"': f"it is a safetensors file, which has weights but no graph; {_FROM_TORCH}",
+    rb"GGUF": "it is a GGUF file; use an ONNX export of the model",
+    rb"\x89HDF": "it is an HDF5 file, as Keras saves; export the model to ONNX",
+    rb"\x93NUMPY": "it is a numpy array; was it meant as an input?",
+}
+# fmt: on
 
 
-def load(source: Any) -> Model:
-    """Reads a model from a path, bytes, an `onnx.ModelProto` or "sample:digits"."""
+def load(source: Any, example_inputs: Any = None, **export_options: Any) -> Model:
+    """Reads a model. Nothing in a file is ever run as code.
+
+    The source is a path, bytes, an open binary file, an `onnx.ModelProto`, "hf://owner/repo/file" or "sample:digits".
+    It may also be a `torch.nn.Module`, with example inputs and any further options of `torch.onnx.export`.
+    """
+    if _is_a(source, "torch.nn", "Module"):
+        from nnkit.frontends.pytorch import export
+
+        return export(source, example_inputs, export_options)
+    if example_inputs is not None or export_options:
+        raise ModelError("only a torch module loads with example inputs and options; other options go to nnkit.compile")
     if isinstance(source, Model):
         return source
-    import onnx
+    if isinstance(source, os.PathLike):
+        source = os.fsdecode(source)
+    try:
+        return _load_named(source) if isinstance(source, str) else _load_object(source)
+    except (Error, OSError) as error:
+        kind = type(error) if isinstance(error, Error) else ModelError
+        what = f'"{source}"' if isinstance(source, str) else "the model"
+        raise kind(f"cannot load {what}: {error}") from error.__cause__
 
-    from nnkit.frontends.onnx.reader import read
 
-    if isinstance(source, onnx.ModelProto):
-        return read(source, source.graph.name)
-    if isinstance(source, bytes):
-        return read(onnx.load_from_string(source), "model")
-    if not isinstance(source, str | os.PathLike):
-        raise ModelError(f"cannot load a model from a {type(source).__name__}")
-    path = SAMPLES / f"{source[7:]}.onnx" if isinstance(source, str) and source.startswith("sample:") else Path(source)
-    return read(onnx.load(path), path.stem)
+def _is_a(source: object, module: str, name: str) -> bool:
+    """Nothing is an instance of a class whose module was never imported, so none is imported to find out."""
+    return isinstance(source, getattr(sys.modules.get(module), name, ()))
+
+
+def _load_named(source: str) -> Model:
+    path, beside = locate(source)
+    with path.open("rb") as file:
+        model = _read(file, path.stem, beside)
+    if source.startswith("sample:"):
+        with np.load(path.with_suffix(".npz")) as arrays:
+            return replace(model, examples={spec.name: arrays[spec.name] for spec in model.inputs})
+    return model
+
+
+def _load_object(source: Any) -> Model:
+    if _is_a(source, "onnx", "ModelProto"):
+        from nnkit.frontends.onnx.reader import read
+
+        return read(source, source.graph.name or "model")
+    if isinstance(source, io.TextIOBase):
+        raise ModelError('the file is open as text; open it with mode "rb"')
+    data = source.read() if hasattr(source, "read") else source
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ModelError(
+            f"it is a {type(source).__name__}; pass a path, bytes, an onnx.ModelProto or a torch module, "
+            'or "hf://owner/repo/file" or "sample:digits"'
+        )
+    return _read(io.BytesIO(data), "model", None)
+
+
+def _read(file: BinaryIO, name: str, beside: Callable[[str], Path] | None) -> Model:
+    """The first bytes choose the reader. ONNX has no signature of its own, so it comes last."""
+    head = file.read(256)
+    for signature, complaint in _OTHER_FILES.items():
+        if re.match(signature, head):
+            raise ModelError(complaint)
+    from nnkit.frontends.onnx.reader import read_file
+
+    return read_file(file, name, beside)

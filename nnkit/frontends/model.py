@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from nnkit.frontends.source import SourceGraph
-from nnkit.ir import DType
+from nnkit.ir import Array, DType
 
 if TYPE_CHECKING:
     from nnkit.frontends.sampling import Samples
@@ -52,6 +52,8 @@ class Model:
     """Initializers that a feed may override. In a run that feeds one, it is an input like any other."""
     description: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    examples: Mapping[str, Array] = field(default_factory=dict)
+    """Real inputs that came with the model, as one batch. `sample_inputs` draws from them."""
 
     def sample_inputs(self, seed: int = 0, dims: Mapping[str, int] | None = None) -> Samples:
         """Seeded, valid inputs. `dims` gives sizes for open dimensions, by name."""

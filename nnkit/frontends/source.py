@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
-from nnkit.errors import Error, ModelError
+from nnkit.errors import Error, LimitError, ModelError
 from nnkit.ir import Builder, Value
+from nnkit.ir.limits import ALWAYS_FITS, require_memory
 from nnkit.ir.recorder import TraceBreak
 
 Datum: TypeAlias = "Value | list[Datum] | None"
@@ -19,7 +21,7 @@ Call: TypeAlias = Callable[["SourceGraph", Scope], list[Datum]]
 """Records or runs a subgraph, given its inputs and what it captures."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class SourceNode:
     name: str
     """Unique in the whole model."""
@@ -30,28 +32,51 @@ class SourceNode:
     attrs: Mapping[str, Any]
     function: Callable[..., Any]
     """Takes a builder, the inputs, and `attrs` as keywords. Returns a datum, or a tuple with one for each output."""
+    callers: tuple[str, ...] = ()
+    """The names and op types of the function calls that it was expanded from, innermost first."""
+    subgraphs: Mapping[str, SourceGraph] = field(init=False)
+    reads: tuple[str, ...] = field(init=False)
+    """The tensors that it needs, those that its subgraphs capture included."""
 
-    @cached_property
-    def subgraphs(self) -> Mapping[str, SourceGraph]:
-        return {name: value for name, value in self.attrs.items() if isinstance(value, SourceGraph)}
-
-    @cached_property
-    def reads(self) -> tuple[str, ...]:
-        """The tensors that it needs, those that its subgraphs capture included."""
+    def __post_init__(self) -> None:
+        self.subgraphs = {name: value for name, value in self.attrs.items() if isinstance(value, SourceGraph)}
         captured = [name for graph in self.subgraphs.values() for name in graph.captures]
-        return tuple(name for name in dict.fromkeys([*self.inputs, *captured]) if name)
+        self.reads = tuple(filter(None, dict.fromkeys([*self.inputs, *captured])))
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op_type})'
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = self.name, self.op_type, self.inputs, self.outputs, self.attrs, _portable(self.function), self.callers
+        return SourceNode, fields
+
+
+class _Portable:
+    """Unpickles as the function, even as one that is a closure or comes from a notebook cell."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return pickle.loads, (cloudpickle.dumps(self.function),)
+
+
+_portable = lru_cache(maxsize=1024)(_Portable)  # one object for each function, which pickle then stores once
+
 
 @dataclass(frozen=True, eq=False)
 class SourceGraph:
+    """Only data orders the nodes: where state makes their order matter, each must read a token from the one before."""
+
     inputs: tuple[str, ...]
     nodes: tuple[SourceNode, ...]
-    """In an order that can be run."""
+    """In an order that can be run, as `nnkit.frontends.ordering` gives it."""
     outputs: tuple[str, ...]
     initializers: Mapping[str, Value]
+    constant_nodes: tuple[str, ...] = ()
+    """The names of the file's nodes that only held a constant, which is now among the initializers."""
 
     @cached_property
     def captures(self) -> tuple[str, ...]:
@@ -87,7 +112,7 @@ class Body:
         return outputs
 
 
-def build(g: Builder, node: SourceNode, scope: Scope, call: Call) -> Sequence[Datum]:
+def apply(g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call) -> Sequence[Datum]:
     """Applies a node's function to its inputs in `scope`. Whatever goes wrong is reported in the user's names."""
     attrs = node.attrs
     if node.subgraphs:
@@ -103,15 +128,37 @@ def build(g: Builder, node: SourceNode, scope: Scope, call: Call) -> Sequence[Da
         raise
     except Error as error:
         raise type(error)(f"{node}: {error}") from error.__cause__
+    except MemoryError as error:
+        raise LimitError(f"{node} needs more memory than is available: {error}") from error
     except Exception as error:
         raise ModelError(f"{node} cannot take inputs {inputs} with its attributes: {error!r}") from error
     results = result if isinstance(result, tuple) else (result,)
     if any(node.outputs[len(results) :]):
         raise ModelError(f"{node} lists {len(node.outputs)} outputs, but has {len(results)}")
+    return results
+
+
+def build(g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call) -> Sequence[Datum]:
+    """Applies a node's function, and gives the results the names that they have in the model."""
+    results = apply(g, node, scope, call)
     for name, value in zip(node.outputs, results):
         if isinstance(value, Value) and value.name is None and name:
             (value.symbol or value).name = value.name = name
+            if value.size > ALWAYS_FITS and not (value.array is not None and value.array.flags.forc):
+                require_memory(value.nbytes, f"{node}: its output {value}")
     return results
+
+
+def inline(g: Builder) -> Call:
+    """The simplest `Call`: it builds a subgraph's nodes as part of the node in hand."""
+
+    def call(graph: SourceGraph, arguments: Scope) -> list[Datum]:
+        scope: Scope = {**graph.initializers, **arguments}
+        for node in graph.nodes:
+            scope.update(zip(node.outputs, apply(g, node, scope, call)))
+        return [scope[name] for name in graph.outputs]
+
+    return call
 
 
 def leaves(datum: Datum) -> list[Value]:
