@@ -262,7 +262,8 @@ class Builder(ABC):
     ) -> Value:
         """softmax(scale * q @ k.T + mask) @ v on [batch, heads, length, depth]."""
         masks = [] if mask is None else [self.with_rank(mask, 4)]
-        return self.emit("attention", q, k, v, *masks, scale=float(scale), nan_to_zero=nan_to_zero)
+        precision = self.precision if q.dtype == FLOAT32 else "float32"
+        return self.emit("attention", q, k, v, *masks, scale=float(scale), nan_to_zero=nan_to_zero, precision=precision)
 
     def host(
         self, function: Callable[..., Any], inputs: Sequence[Value], types: Sequence[Type], *, pure: bool = True

@@ -9,14 +9,24 @@ from nnkit.passes.formulas import Accepts
 from nnkit.passes.fuse_elementwise import fuse_elementwise
 from nnkit.passes.fuse_epilogues import fuse_epilogues
 from nnkit.passes.layout import layout
+from nnkit.passes.match_attention import match_attention
+from nnkit.passes.match_normalize import match_normalize
+from nnkit.passes.match_softmax import match_softmax
+from nnkit.passes.merge_matmuls import merge_matmuls
+from nnkit.passes.simplify import simplify
 
 PASSES: list[Pass] = [
     dead_code,
     # A pass that looks for quantised weights goes here: folding turns them into floats.
     fold_constants,
+    simplify,
+    match_normalize,
+    match_softmax,
+    match_attention,
     layout,
     common_subexpressions,
     fold_batch_norm,
+    merge_matmuls,
 ]
 """Those that come before placement, in order."""
 

@@ -1,8 +1,10 @@
 """What the rules of several passes share: reading a node as one scalar op, and emitting views that merge."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnkit.ir import Node, Shape, Value
+from nnkit.ir.evaluate import stored_shape
 from nnkit.ir.rewrite import Rewriter
 from nnkit.passes.axes import Order, permuted
 
@@ -58,3 +60,23 @@ def transposed(g: Rewriter, x: Value, perm: Order) -> Value:
     if earlier := g.producer(x, "transpose"):
         x, perm = earlier.inputs[0], permuted(earlier.attrs["perm"], perm)
     return g.transpose(x, perm)
+
+
+def sliced(g: Rewriter, x: Value, ranges: Sequence[range]) -> Value:
+    """A slice by the indices of each axis, none of which is empty."""
+    return g.slice(x, {axis: slice(r.start, r.stop if r.stop >= 0 else None, r.step) for axis, r in enumerate(ranges)})
+
+
+def unbroadcast(g: Rewriter, x: Value) -> Value:
+    """The smallest value known to broadcast to this one."""
+    if x.constant:
+        stored = stored_shape(x)
+        return x if stored == x.shape else sliced(g, x, [range(size) for size in stored])
+    spread = g.producer(x, "broadcast")
+    return spread.inputs[0] if spread else x
+
+
+def reduction(g: Rewriter, value: Operand, kind: str) -> Node | None:
+    """What computes a value, if that is a reduction of this kind and may be merged with the node in hand."""
+    node = g.producer(value, "reduce") if isinstance(value, Value) else None
+    return node if node and node.attrs["kind"] == kind else None

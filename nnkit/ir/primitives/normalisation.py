@@ -51,12 +51,15 @@ def _attention_cost(node: Node) -> int:
 
 
 @composite(_attention_type, multiply_adds=_attention_cost)
-def attention(g: Builder, q: Value, k: Value, v: Value, *mask: Value, scale: float, nan_to_zero: bool) -> Value:
+def attention(
+    g: Builder, q: Value, k: Value, v: Value, *mask: Value, scale: float, nan_to_zero: bool, precision: str
+) -> Value:
     """softmax(scale * q @ k.T + mask) @ v on [batch, heads, length, depth].
 
     Consecutive query heads may share a head of keys and values. With `nan_to_zero`, a row whose softmax is NaN, as
-    that of a wholly masked row is, gets weights of zero.
+    that of a wholly masked row is, gets weights of zero. `precision` is that of both products.
     """
+    g.precision = precision
     dtype, (batch, heads, length, depth), (_, shared, keys, _) = q.dtype, q.shape, k.shape
     q, k, v, *biases = (g.cast(value, accumulator(dtype)) for value in (q, k, v, *mask))
     stacked = (batch, shared, heads // shared * length)

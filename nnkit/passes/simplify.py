@@ -1,0 +1,140 @@
+"""Small local rewrites. None changes what becomes of a NaN, an infinity or the sign of a zero in elementwise maths."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnkit.ir import Graph, Node, Value
+from nnkit.ir.dtypes import extremes
+from nnkit.ir.rewrite import Pass, Rewriter, rewrite
+from nnkit.ir.windows import spans
+from nnkit.passes.axes import natural, rebroadcast
+from nnkit.passes.matching import reshaped, sliced, transposed, unbroadcast
+from nnkit.passes.simplify_elementwise import simplify_elementwise
+
+
+def _reshape(g: Rewriter, node: Node) -> Value | None:
+    x, shape = node.inputs[0], node.output.shape
+    if earlier := g.producer(x, "reshape"):
+        g.absorb(earlier)
+        return reshaped(g, x, shape)
+    if x.size and (earlier := g.producer(x, "broadcast")):  # broadcast last, where a reader may do it for nothing
+        small = earlier.inputs[0]
+        expanded, sizes = rebroadcast(small.shape, x.shape, shape)
+        if expanded == small.shape:
+            g.absorb(earlier)
+            return g.broadcast(reshaped(g, small, sizes), shape)
+    return None
+
+
+def _transpose(g: Rewriter, node: Node) -> Value | None:
+    if earlier := g.producer(node.inputs[0], "transpose"):
+        g.absorb(earlier)
+        return transposed(g, node.inputs[0], node.attrs["perm"])
+    return None
+
+
+def _broadcast(g: Rewriter, node: Node) -> Value | None:
+    if earlier := g.producer(node.inputs[0], "broadcast"):
+        g.absorb(earlier)
+        return g.broadcast(earlier.inputs[0], node.output.shape)
+    return None
+
+
+def _slice(g: Rewriter, node: Node) -> Value | None:
+    ranges = node.attrs["ranges"]
+    if not node.output.size or not (earlier := g.producer(node.inputs[0])):
+        return None
+    if earlier.op == "slice":
+        g.absorb(earlier)
+        both = [
+            range(a[b.start], a[b.start] + len(b) * a.step * b.step, a.step * b.step)
+            for a, b in zip(earlier.attrs["ranges"], ranges)
+        ]
+        return sliced(g, earlier.inputs[0], both)
+    if earlier.op == "broadcast":
+        small = earlier.inputs[0]
+        picked = sliced(g, small, [cut if size > 1 else range(1) for cut, size in zip(ranges, small.shape)])
+        return g.broadcast(picked, node.output.shape)
+    if earlier.op == "concat":
+        axis = earlier.attrs["axis"]
+        cut = ranges[axis]
+        for part in earlier.inputs:
+            if 0 <= cut[0] < part.shape[axis] and 0 <= cut[-1] < part.shape[axis]:
+                return sliced(g, part, [*ranges[:axis], cut, *ranges[axis + 1 :]])
+            cut = range(cut.start - part.shape[axis], cut.stop - part.shape[axis], cut.step)
+    return None
+
+
+def _gather(g: Rewriter, node: Node) -> Value | None:
+    """Evenly spaced indices are a slice, which can be a view."""
+    (x, indices), axis = node.inputs, node.attrs["axis"]
+    if not indices.constant or not 0 < indices.size <= x.shape[axis] or not node.output.size:
+        return None
+    places = indices.data.astype(np.int64).ravel()
+    first, step = int(places[0]), int(places[1] - places[0]) if indices.size > 1 else 1
+    if not step or places.min() < 0 or places.max() >= x.shape[axis] or (np.diff(places) != step).any():
+        return None
+    cut = range(first, first + step * indices.size, step)
+    picked = sliced(g, x, [cut if other == axis else range(size) for other, size in enumerate(x.shape)])
+    return reshaped(g, picked, node.output.shape)
+
+
+def _own_padding(g: Rewriter, node: Node, window: tuple[int, ...], border: object) -> Value | None:
+    """Makes a pad before a sliding window, with or without a transpose between, part of the window's own padding."""
+    x = node.inputs[0]
+    turn = g.producer(x, "transpose", only_use=True)
+    pad = g.producer(turn.inputs[0] if turn else x, "pad")
+    if not pad or pad.attrs["value"] != border or not pad.inputs[0].size:
+        return None
+    perm = turn.attrs["perm"] if turn else natural(x.rank)
+    batch, *space, channels = [pad.attrs["pads"][axis] for axis in perm]
+    pads = tuple((a + c, b + d) for (a, b), (c, d) in zip(node.attrs["pads"], space))
+    reach = spans(window, node.attrs["dilations"])
+    if any(batch + channels) or any(max(pair) >= span for pair, span in zip(pads, reach)):
+        return None
+    inner = transposed(g, pad.inputs[0], perm)
+    g.absorb(pad)
+    return g.like(node, inner, *node.inputs[1:], pads=pads)
+
+
+def _conv(g: Rewriter, node: Node) -> Value | None:
+    return _own_padding(g, node, node.inputs[1].shape[:-2], 0)
+
+
+def _pool(g: Rewriter, node: Node) -> Value | None:
+    x, kind, window = node.inputs[0], node.attrs["kind"], node.attrs["window"]
+    if not any(map(any, node.attrs["pads"])) and x.size:
+        if window == x.shape[1:-1] and node.output.size:
+            return g.reduce(kind, x, range(1, x.rank - 1))
+        if max(window) == 1:
+            return g.slice(
+                x, {1 + axis: slice(None, None, stride) for axis, stride in enumerate(node.attrs["strides"])}
+            )
+    return _own_padding(g, node, window, 0 if kind == "sum" else extremes(x.dtype)[0])
+
+
+def _attention(g: Rewriter, node: Node) -> Value | None:
+    if len(node.inputs) == 4 and (mask := unbroadcast(g, node.inputs[3])) is not node.inputs[3]:
+        return g.like(node, *node.inputs[:3], mask)
+    return None
+
+
+_RULES: dict[str, Callable[[Rewriter, Node], Value | None]] = {
+    "elementwise": simplify_elementwise,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "broadcast": _broadcast,
+    "slice": _slice,
+    "gather": _gather,
+    "conv": _conv,
+    "pool": _pool,
+    "attention": _attention,
+}
+
+
+def _run(graph: Graph) -> Graph:
+    return rewrite(graph, lambda g, node: _RULES[node.op](g, node), _RULES)
+
+
+simplify = Pass("simplify", _run, "Drops ops that do nothing, merges views, and moves pads into convolutions.")
