@@ -26,6 +26,7 @@ __version__ = "0.1.0"
 # Names whose modules are slow to import, and that many programs never use.
 _LAZY: dict[str, str] = {
     "GraphBuilder": "nnkit.frontends.onnx.handmade",
+    "hardware": "nnkit.analysis.hardware",
     "onnx_op": "nnkit.frontends.onnx.table",
 }
 
@@ -52,10 +53,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "onnx_backend":  # a module, since ONNX's tools import a backend by name
+        return importlib.import_module("nnkit.onnx_backend")
     if name not in _LAZY:
         raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, *_LAZY])
+    return sorted([*__all__, *_LAZY, "onnx_backend"])

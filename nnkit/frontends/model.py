@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from nnkit.display import Shown
 from nnkit.frontends.source import SourceGraph
 from nnkit.ir import Array, DType
 
@@ -43,7 +44,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(Shown):
     name: str
     graph: SourceGraph
     inputs: tuple[TensorSpec, ...]

@@ -1,11 +1,11 @@
 """What one run leaves behind: the stages that ran, and whatever the caller asked to see."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nnkit.compiler.plan import Stage, Step
 from nnkit.frontends.source import SourceNode
-from nnkit.ir import Graph, Node
+from nnkit.ir import Array, Graph, Node
 
 
 class Timing(NamedTuple):
@@ -16,6 +16,23 @@ class Timing(NamedTuple):
     end: int
 
 
+class Timings:
+    """A stage's stamps are kept as they come and taken apart only when read, so that timing a run hardly slows it."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Sequence[Step], Array] | Timing] = []
+
+    def append(self, timing: Timing) -> None:
+        self._parts.append(timing)
+
+    def add(self, steps: Sequence[Step], stamps: Array) -> None:
+        self._parts.append((steps, stamps))
+
+    def __iter__(self) -> Iterator[Timing]:
+        for part in self._parts:
+            yield from [part] if isinstance(part, Timing) else map(Timing, part[0], *part[1].T.tolist())
+
+
 class Record:
     __slots__ = ("_parts", "_seen", "fetched", "reasons", "recomputed", "timings", "wanted")
 
@@ -23,7 +40,7 @@ class Record:
         self.wanted = wanted
         self.fetched: dict[str, Any] = {}
         self.recomputed: set[str] = set()
-        self.timings: list[Timing] | None = [] if timed else None
+        self.timings: Timings | None = Timings() if timed else None
         """Every step each time that it ran, so those of a loop's body come many times."""
         self.reasons: dict[str, None] = {}
         """Why parts were not compiled."""

@@ -27,7 +27,7 @@ from nnkit.runtime.executor import Executor
 from nnkit.runtime.fetch import Recipe
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
 from nnkit.runtime.recent import Recent
-from nnkit.runtime.record import Record, Timing
+from nnkit.runtime.record import Record
 
 PLANS_AT_SIGHT = 4
 """A stretch is compiled for this many sets of shapes as soon as it meets them; after that, only for one that recurs."""
@@ -80,7 +80,7 @@ class Planned:
         else:
             outputs = self.executor.run(inputs, None, stamps)
         if record.timings is not None and stamps is not None:
-            record.timings += [Timing(step, *row) for step, row in zip(stage.steps, stamps.tolist())]
+            record.timings.add(stage.steps, stamps)
         results = {value: value.holding(array) for value, array in zip(stage.history[0][1].outputs, outputs)}
         for name, datum in self.outgoing.items():
             scope[name] = map_leaves(lambda value: results.get(value, value), datum)
@@ -181,7 +181,7 @@ class Runner:
                 stretch = self._stretch(start)
             assert context.backends
             graph, outgoing = trace.close(stretch.reads, stretch.results)
-            program = compile_graph(graph, trace.tensors, context.backends)
+            program = compile_graph(graph, trace.tensors, context.backends, execute=Executor)
             planned = Planned(Executor(program), stretch.reads, outgoing, stretch.stop)
             # A plan's Python objects weigh something too, and for a large model more than its arena.
             context.plans.put(key_of(stretch), planned, program.memory.size + 4096 * len(graph.nodes))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit.backends.registry import registry
 from nnkit.compiler.plan import Plan, Stage
 from nnkit.config import Config
+from nnkit.display import Shown
 from nnkit.errors import ConfigError, Error, InputError, suggest
 from nnkit.frontends.loading import load
 from nnkit.frontends.model import Model, TensorSpec
@@ -18,11 +19,15 @@ from nnkit.frontends.source import Datum, leaves, map_leaves
 from nnkit.ir import Array, Value
 from nnkit.runtime.feeds import check_feeds, to_datum
 from nnkit.runtime.interpreter import INTERPRETED
-from nnkit.runtime.record import Record, evaluated_stage
+from nnkit.runtime.record import Record, Timings, evaluated_stage
 from nnkit.runtime.runner import DISABLED, Context, Runner
+from nnkit.runtime.timeline import events_of, save_trace
+
+if TYPE_CHECKING:
+    from nnkit.runtime.profile import Profile
 
 
-class Results(dict[str, Any]):
+class Results(dict[str, Any], Shown):
     """The outputs of a run that fetched tensors."""
 
     recomputed: frozenset[str] = frozenset()
@@ -37,7 +42,7 @@ def compile(model: Any, config: Config | None = None, **options: Any) -> Session
     return Session(load(model), config)
 
 
-class Session:
+class Session(Shown):
     """Safe to share between threads. If the model's input shapes are fixed, it is compiled right away."""
 
     def __init__(self, model: Model, config: Config) -> None:
@@ -45,6 +50,7 @@ class Session:
             for id in config.backends:
                 registry.factory(id)  # a misspelt backend is an error even where none is used
         self.model, self.config = model, config
+        self._trace_file = config.trace_file
         self._context = Context(model.graph, config)
         self._runners: dict[frozenset[str], Runner] = {}
         self._latest: Record | Plan | None = None
@@ -78,6 +84,8 @@ class Session:
         if override:
             arguments |= self._overrides(override, arguments)
         given = frozenset(arguments.keys() - graph.inputs)
+        if self._trace_file and record.timings is None:
+            record.timings = Timings()
         try:
             outputs = self._runner(given).run(arguments, record)
         except MemoryError as error:
@@ -86,8 +94,19 @@ class Session:
             if name in arguments or name in graph.initializers:
                 datum = arguments[name] if name in arguments else graph.initializers[name]
                 record.fetched[name] = map_leaves(lambda value: value.data, datum)
+        if self._trace_file:
+            save_trace(events_of(record.timings or ()), self._trace_file)
         self._latest = record.summary()
         return _owned(graph.outputs, outputs, arguments.values())
+
+    def profile(self, feeds: Any = None, *, runs: int | None = None) -> Profile:
+        """Times each step, on one feed, a list of them, or the sample inputs.
+
+        After a warm-up each feed runs `runs` times: by default 20, or fewer if that takes over a second in all.
+        """
+        from nnkit.runtime.profiler import profile
+
+        return profile(self, feeds, runs)
 
     @property
     def plan(self) -> Plan:

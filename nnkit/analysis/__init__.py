@@ -1,0 +1,1 @@
+"""Questions about machines and runs, answered as plain data. `nnkit.views` draws the answers."""
