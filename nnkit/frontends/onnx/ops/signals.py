@@ -9,7 +9,7 @@ from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT64
+from nnkit.ir.dtypes import widened
 from nnkit.ir.primitive import require, with_size
 
 
@@ -19,12 +19,12 @@ def _check_signal(x: Value) -> None:
 
 def _numbers(x: Array) -> Array:
     """Real or complex numbers from their parts, which lie along the last axis."""
-    parts = np.ascontiguousarray(x, FLOAT64)
-    return (parts if x.shape[-1] == 1 else parts.view(np.complex128))[..., 0]
+    parts = np.ascontiguousarray(widened(x))
+    return (parts if x.shape[-1] == 1 else parts.view(np.result_type(parts, np.complex64)))[..., 0]
 
 
 def _parts(z: Array) -> Array:
-    return np.ascontiguousarray(z)[..., None].view(FLOAT64)
+    return np.ascontiguousarray(z)[..., None].view(z.real.dtype)
 
 
 def _dft(x: Array, *, length: int, axis: int, inverse: bool, onesided: bool) -> Array:
@@ -54,7 +54,7 @@ def dft(g: Builder, x: Value, length: Value | None = None, axis: Value | None = 
 
 
 def _stft(signal: Array, window: Array, *, step: int, onesided: bool) -> Array:
-    frames = sliding_window_view(_numbers(signal), len(window), 1)[:, ::step] * window.astype(FLOAT64)
+    frames = sliding_window_view(_numbers(signal), len(window), 1)[:, ::step] * widened(window)
     return _parts(np.fft.rfft(frames) if onesided else np.fft.fft(frames))
 
 
