@@ -23,6 +23,7 @@ from nnkit.ir.recorder import Recorder, TraceBreak
 
 _LENGTH, _SIDE, _SECOND_OF_AUDIO = 16, 224, 16_000
 _OTHER_SIZES = (256, 128, 64, 32, 512, 384, 299, 28, 80, 768, 1024, 3000, _SECOND_OF_AUDIO, 1)
+_KEEP_INDICES = VIEWS | {"concat", "pad", "cast", "where", "min", "max"}
 _WORDS = np.array(["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"], STRING)
 
 
@@ -113,9 +114,8 @@ def _index_bounds(model: Model, sizes: Mapping[str, int]) -> dict[str, int]:
             for name in origins.get(step.inputs[1], ()):
                 size = step.inputs[0].shape[step.attrs["axis"]]
                 bounds[name] = min(bounds.get(name, size), size)
-        elif step.op in (*VIEWS, "concat", "pad", "elementwise") and is_integer(step.output.dtype):
-            if step.op != "elementwise" or {"cast", "where", "min", "max"}.issuperset(step.attrs["formula"].ops):
-                origins[step.output] = {name for value in step.inputs for name in origins.get(value, ())}
+        elif _KEEP_INDICES.issuperset(step.attrs["formula"].ops if step.op == "elementwise" else [step.op]):
+            origins[step.output] = {name for value in step.inputs for name in origins.get(value, ())}
     return bounds
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from nnkit.errors import Error, LimitError, ModelError
 from nnkit.ir import Builder, Value
 from nnkit.ir.limits import ALWAYS_FITS, require_memory
+from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import TraceBreak
 
 Datum: TypeAlias = "Value | list[Datum] | None"
@@ -77,6 +78,8 @@ class SourceGraph:
     initializers: Mapping[str, Value]
     constant_nodes: tuple[str, ...] = ()
     """The names of the file's nodes that only held a constant, which is now among the initializers."""
+    output_types: tuple[Type, ...] = ()
+    """As declared, with 0 for an open size: what a loop that makes no turn has to go by."""
 
     @cached_property
     def captures(self) -> tuple[str, ...]:

@@ -12,12 +12,14 @@ from typing import Any
 import onnx
 
 from nnkit.errors import LimitError, ModelError, UnsupportedError
+from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import OPS, find
 from nnkit.frontends.onnx.tensors import Storage
 from nnkit.frontends.ordering import CURE, in_order
 from nnkit.frontends.source import SourceGraph, SourceNode, build, inline
 from nnkit.ir import Value
 from nnkit.ir.limits import MAX_NESTING, MAX_NODES
+from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import Recorder
 
 
@@ -92,7 +94,8 @@ class GraphReader:
             else:
                 nodes.append(node)
         outputs = space.tensors(info.name for info in proto.output)
-        return SourceGraph(inputs, tuple(nodes), outputs, initializers, tuple(constant_nodes))
+        types = tuple(_declared_type(info.type.tensor_type) for info in proto.output)
+        return SourceGraph(inputs, tuple(nodes), outputs, initializers, tuple(constant_nodes), types)
 
     def nodes(self, protos: Iterable[onnx.NodeProto], space: Namespace) -> list[SourceNode]:
         return [node for proto in protos for node in self._node(proto, space)]
@@ -207,6 +210,10 @@ def _bound_attributes(node: onnx.NodeProto, space: Namespace) -> dict[str, tuple
         elif key != "consumed_inputs" and not key.startswith("_"):  # a hint of opset 1, and exporters' own notes
             bound[key] = attribute, space
     return bound
+
+
+def _declared_type(tensor: onnx.TypeProto.Tensor) -> Type:
+    return dtype_of(tensor.elem_type or onnx.TensorProto.FLOAT), tuple(max(d.dim_value, 0) for d in tensor.shape.dim)
 
 
 def _check_count(nodes: int) -> None:
