@@ -1,5 +1,6 @@
 """Joining the formulas of several nodes into one, within what a kernel can hold."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -19,7 +20,18 @@ _arg = lru_cache(maxsize=256)(arg)
 @lru_cache(maxsize=4096)
 def substituted(formula: Formula, *args: Formula) -> Formula:
     """Every layer of a model joins the same formulas, so each is built once."""
-    return formula.substitute(args)
+    return formula.substitute(args).fold(_in_order)
+
+
+def _first_arg(term: Formula) -> float:
+    return min((part.value for part in term.terms if part.op == "arg"), default=math.inf)
+
+
+def _in_order(term: Formula, operands: list[Formula]) -> Formula:
+    """Writes `bias + x` as `x + bias`, so that a backend compiles one kernel for both."""
+    if term.op in ("add", "mul"):
+        operands.sort(key=_first_arg)
+    return Formula(term.op, tuple(operands), term.dtype) if operands else term
 
 
 class Arguments:

@@ -75,6 +75,8 @@ def _fused(g: Rewriter, host: Node, node: Node, result: Value) -> Node | None:
 
 def _fuse(accepts: Accepts, g: Rewriter, node: Node) -> Value | None:
     shape = node.output.shape
+    if node.op == "reshape":  # fusion may have moved another one next to it
+        return reshaped(g, node.inputs[0], shape) if g.producer(node.inputs[0], "reshape") else None
     hosts = [(host, x) for x in node.inputs if x.shape == shape and x.size and (host := _host(g, x))]
     if len(hosts) > 1:  # the latest needs no moving, so no tensor lives longer for it
         recent = g.nodes[-8:]
@@ -88,7 +90,7 @@ def _fuse(accepts: Accepts, g: Rewriter, node: Node) -> Value | None:
 
 
 def _run(accepts: Accepts, graph: Graph) -> Graph:
-    return rewrite(graph, partial(_fuse, accepts), ("elementwise",))
+    return rewrite(graph, partial(_fuse, accepts), ("elementwise", "reshape"))
 
 
 def fuse_epilogues(accepts: Accepts) -> Pass:

@@ -21,7 +21,9 @@ _ATTRIBUTES: dict[str, Callable[[Any, Order], Any]] = {
     "pads": permuted,
     "shape": permuted,
 }
-_ANY_ORDER = frozenset({"elementwise", "concat", "slice", "pad", "broadcast", "reduce", "normalize", "softmax"})
+_ANY_ORDER = frozenset(
+    {"elementwise", "quantize", "dequantize", "concat", "slice", "pad", "broadcast", "reduce", "normalize", "softmax"}
+)
 _INDEXED = frozenset({"gather", "resample"})
 """These work along one axis of their first operand, as their other operands say."""
 
@@ -46,8 +48,8 @@ def _wanted_orders(graph: Graph) -> dict[Value, Order]:
                 wanted[node.inputs[0]] = permuted(node.attrs["perm"], order)
         elif node.op == "reshape":
             x = node.inputs[0]
-            if order:
-                wanted[x] = carried(order, node.output.shape, x.shape) or natural(x.rank)
+            if order and (before := carried(order, node.output.shape, x.shape)):  # else elements move in any order
+                wanted[x] = before
         elif tensors := _tensors(node):
             if order and node.op != "reduce":
                 for value in tensors:
