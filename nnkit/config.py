@@ -18,6 +18,7 @@ from typing import Any, Literal
 
 import platformdirs
 
+from nnkit.display import Shown
 from nnkit.errors import ConfigError, suggest
 
 Kind = Literal["flag", "count", "choice", "node_choice", "names", "pins", "text", "path"]
@@ -65,6 +66,12 @@ OPTIONS: Mapping[str, Option] = MappingProxyType({option.name: option for option
            "The interpreter runs the model as written, on numpy."),
     Option("disabled_passes", "names", (),
            "Compiler passes to leave out."),
+    Option("scheduler", "choice", "preference",
+           "A node goes to the first backend that takes it, or to the one that measured times favour.",
+           ("preference", "measured")),
+    Option("executor", "choice", "linear",
+           "Steps run in the plan's order, or once their inputs are ready, or on several backends at the same time.",
+           ("linear", "dataflow", "parallel")),
     Option("memory_planner", "choice", "interference",
            "How tensors are packed into the arena.", ("interference", "first_fit", "bump")),
     Option("precision", "node_choice", "float32",
@@ -81,6 +88,8 @@ OPTIONS: Mapping[str, Option] = MappingProxyType({option.name: option for option
            "Part of the name of the OpenCL device, or of its platform. The default is the best GPU, else any device."),
     Option("graph_dot_dump", "path", None,
            "A folder that receives the graph after each compiler pass, as DOT."),
+    Option("trace_file", "path", None,
+           "A file that receives a Chrome trace of the latest run. ui.perfetto.dev opens it."),
     Option("cache_dir", "path", _user_cache,
            "Where nnkit keeps all that it caches. Always safe to delete."),
 ]})
@@ -192,7 +201,7 @@ def _check_names(arguments: Iterable[str]) -> None:
                 raise ConfigError(f'{variable} names no option. Did you mean "{OPTIONS[nearest].variable}"?')
 
 
-class Config:
+class Config(Shown):
     """A frozen value for every option, read as an attribute: `Config(threads=2).threads`."""
 
     _values: dict[str, Any]

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.mocks import mock  # noqa: F401  (a fixture)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):

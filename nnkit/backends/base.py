@@ -16,6 +16,9 @@ from nnkit.errors import Error
 from nnkit.ir import Array, Node, Shape, Value
 from nnkit.ir.rewrite import Pass
 
+TAG = "\0"
+"""Starts a name in `Node.sources` that is the compiler's own mark, and not for people."""
+
 
 class Capability(enum.Flag):
     NON_CONST_WEIGHTS = enum.auto()
@@ -82,10 +85,13 @@ class Backend:
 
     def supports(self, node: Node) -> Refusal | None:
         """`None` if it can run the node, which may have an epilogue only if `fuses` is set."""
-        raise NotImplementedError
+        raise NotImplementedError("a backend must define supports")
 
     fuses = False
     """Whether to offer it chains of elementwise ops as one formula, and as the epilogue of other nodes."""
+
+    takes_subgraphs = False
+    """Whether each run of consecutive nodes that it supports reaches it as one `group` node, with a graph as `body`."""
 
     def takes_strides(self, node: Node, value: Value, strides: Shape) -> bool:
         """Whether an input or output of the node may have these strides, rather than being dense."""
@@ -102,7 +108,7 @@ class Backend:
         """Whether `initialize` would succeed, found out without setting anything up in this process."""
         from nnkit.backends.probe import initialize_elsewhere
 
-        return initialize_elsewhere(self)
+        return None if type(self).initialize is Backend.initialize else initialize_elsewhere(self)
 
     def devices(self) -> Sequence[Device]:
         """The devices that it sees, working or not, found out without setting anything up in this process."""
@@ -110,7 +116,7 @@ class Backend:
 
     def run(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array] | Array:
         """The outputs of one node. It must not write to the inputs, nor keep them."""
-        raise NotImplementedError
+        raise NotImplementedError("a backend must define run or prepare")
 
     def prepare(self, partition: Partition) -> Executable:
         """Override this, rather than `run`, to compile ahead or to run many nodes in one call.
@@ -138,7 +144,8 @@ class Executable:
     def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
         """Runs nodes `start:stop`. Row i of `stamps` gets node i's start and end by `time.perf_counter_ns`.
 
-        On return it must be done with host memory and with `stamps`. Work in its own memory may still be queued.
+        On return it must be done with host memory and with `stamps`. Work in its own memory may still be queued,
+        provided that whatever is queued later for the same frame runs after it.
         """
         for index in range(start, stop):
             node = self.partition.nodes[index]
@@ -156,7 +163,7 @@ class Executable:
             target[node.output][...] = source[node.inputs[0]]
             return
         try:
-            results = self.backend.run(node, [own[value] for value in node.inputs])
+            results = self.backend.run(node, [_read_only(own[value]) for value in node.inputs])
             arrays = results if isinstance(results, list | tuple) else [results]
             for value, array in zip(node.outputs, arrays, strict=True):
                 if np.shape(array) != value.shape:
@@ -172,9 +179,16 @@ class Executable:
         return "copy" if self.partition.nodes[index].op == "transfer" else f"{type(self.backend).__name__}.run"
 
 
+def _read_only(array: Array) -> Array:
+    """It may be the caller's input, or a weight that all plans share."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 def describe_node(node: Node) -> str:
-    names = ", ".join(f'"{name}"' for name in node.sources)
-    return f"node{'s' * (len(node.sources) > 1)} {names} ({node.op})"
+    names = [f'"{name}"' for name in node.sources if not name.startswith(TAG)]
+    return f"node{'s' * (len(names) > 1)} {', '.join(names)} ({node.op})"
 
 
 def blame(node: Node, error: Error) -> Error:

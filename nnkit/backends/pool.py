@@ -1,18 +1,23 @@
 """The life of backends: made when a session lists them, set up when a plan uses them, released with their last user."""
 
+import os
 import threading
 import warnings
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import ParamSpec, TypeVar
 
 from nnkit.backends.base import Backend, Capability, Refusal
 from nnkit.backends.registry import registry
 from nnkit.config import Config
 from nnkit.errors import BackendUnavailableError, BackendWarning, ConfigError
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-def _refusal(error: Exception) -> Refusal:
+
+def _refusal(error: BaseException) -> Refusal:
     return Refusal(str(error) if isinstance(error, BackendUnavailableError) else f"{type(error).__name__}: {error}")
 
 
@@ -23,7 +28,7 @@ def make(id: str, config: Config) -> Backend | Refusal:
         backend = factory()
         if not isinstance(backend, Backend):
             raise TypeError(f"its factory returned a {type(backend).__name__}, which is not an nnkit.Backend")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return _refusal(error)
     backend.id, backend.config = id, config
     return backend
@@ -31,42 +36,79 @@ def make(id: str, config: Config) -> Backend | Refusal:
 
 def try_initialize(backend: Backend) -> Refusal | None:
     try:
-        return backend.initialize()
-    except Exception as error:
+        answer = backend.initialize()
+    except (Exception, SystemExit) as error:
         return _refusal(error)
+    if answer is None or isinstance(answer, Refusal):
+        return answer
+    return Refusal(f"its initialize must return None or a Refusal(reason), not {answer!r}")
 
 
 class Lease:
     """Keeps a backend set up for as long as anything refers to this."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, identity: tuple[str, ...]) -> None:
         self.backend = backend
-        self._lock = threading.Lock()
+        self._identity = identity
+        self.turn = threading.RLock()
+        """Held while the backend starts, and while it works if it lacks `ASYNC_EXECUTION`."""
         self._tried = False
         self._refusal: Refusal | None = None
 
     def start(self) -> Refusal | None:
-        with self._lock:
+        if self._tried:
+            return self._refusal
+        with self.turn:
             if not self._tried:
                 self._refusal, self._tried = try_initialize(self.backend), True
                 if self._refusal is None:
                     weakref.finalize(self, self.backend.release)
         return self._refusal
 
+    def in_turn(self, function: Callable[P, T]) -> Callable[P, T]:
+        """One of the backend's functions, made safe to call from any thread."""
+
+        def locked(*args: P.args, **keywords: P.kwargs) -> T:
+            with self.turn:
+                return function(*args, **keywords)
+
+        return function if Capability.ASYNC_EXECUTION in self.backend.capabilities else locked
+
     @cached_property
     def probed(self) -> Refusal | None:
         return self._refusal if self._tried else self.backend.probe()
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs wherever the backend's speed might: with its code, its options, its devices and the CPU."""
+        from llvmlite.binding import get_host_cpu_name
+
+        return repr((self._identity, self.backend.devices(), get_host_cpu_name()))
+
 
 _leases: weakref.WeakValueDictionary[Hashable, Lease] = weakref.WeakValueDictionary()
+_leases_lock = threading.RLock()
+
+
+def _unlock() -> None:
+    """After a fork, the threads that held turns are gone."""
+    global _leases_lock
+    _leases_lock = threading.RLock()
+    for lease in _leases.values():
+        lease.turn = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
 
 
 def _lease(id: str, config: Config) -> Lease | Refusal:
     backend = make(id, config)
     if isinstance(backend, Refusal):
         return backend
-    options = [repr(getattr(config, name)) for name in backend.options]
-    return _leases.setdefault((id, registry.factory(id), *options), Lease(backend))
+    identity = (id, registry.edition(id), *[repr(getattr(config, name)) for name in backend.options])
+    with _leases_lock:
+        return _leases.setdefault(identity, Lease(backend, identity))
 
 
 class Backends:
@@ -87,6 +129,8 @@ class Backends:
             else:
                 self.leases[id] = lease
         self._dropped: dict[str, Lease] = {}
+        self.used: dict[str, None] = {}
+        """Those that have had a step in any plan."""
         self.devices = frozenset(id for id in self.leases if Capability.HOST_MEMORY not in self[id].capabilities)
         """Those that have memory of their own."""
 
@@ -103,10 +147,10 @@ class Backends:
             self._leave_out(id, refusal)
         return not refusal
 
-    def drop(self, id: str, error: BackendUnavailableError) -> None:
+    def drop(self, id: str, cause: str) -> None:
         """Leaves out a backend that started and then failed. It stays set up for the plans that already use it."""
         self._dropped[id] = self.lease(id)
-        self._leave_out(id, _refusal(error))
+        self._leave_out(id, Refusal(cause))
 
     def _leave_out(self, id: str, refusal: Refusal) -> None:
         if self.config.strict:

@@ -1,60 +1,54 @@
-"""From a traced graph to a program that an executor can run."""
+"""The compiler's stages in order, from a traced graph to a program that an executor can run."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
-from nnkit.backends.base import Executable, Partition
-from nnkit.backends.memory import Frame, MemoryPlan
 from nnkit.backends.pool import Backends
 from nnkit.compiler.placement import place, refusal
-from nnkit.compiler.plan import Stage
-from nnkit.compiler.planners import plan_memory
+from nnkit.compiler.program import BackendFailedError, History, Program, prepare
+from nnkit.compiler.subgraphs import group_subgraphs
 from nnkit.compiler.transfers import insert_transfers
+from nnkit.compiler.trials import Runnable
 from nnkit.config import Config
-from nnkit.errors import BackendUnavailableError, ConfigError, suggest
+from nnkit.errors import ConfigError, Error, suggest
 from nnkit.frontends.source import Datum
 from nnkit.ir import Graph, Node
 from nnkit.ir.rewrite import Pass
 from nnkit.ir.verify import verify
 from nnkit.passes import PASSES, fusion_passes
 
-History = tuple[tuple[str, Graph], ...]
+_registered: dict[str, Pass] = {}
 
 
-class _Failed(BackendUnavailableError):
-    def __init__(self, id: str, error: BackendUnavailableError) -> None:
-        super().__init__(f'backend "{id}" failed: {error}')
-        self.id, self.error = id, error
+def register_pass(step: Pass) -> None:
+    """Adds a pass to all later compiles, just before placement. It replaces one registered under the same name."""
+    if not isinstance(step, Pass):
+        raise ConfigError("register_pass takes a Pass(name, function from graph to graph)")
+    if step.name not in _registered and step.name in [known.name for known in all_passes()]:
+        raise ConfigError(f'"{step.name}" is the name of a built-in pass; choose another')
+    _registered[step.name] = _checked(step)
 
 
-@contextmanager
-def _blaming(id: str) -> Iterator[None]:
-    try:
-        yield
-    except BackendUnavailableError as error:
-        raise _Failed(id, error) from error
+def deregister_pass(name: str) -> None:
+    if _registered.pop(name, None) is None:
+        raise ConfigError(f'no pass "{name}" is registered. {suggest(name, _registered)}')
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    stage: Stage
-    memory: MemoryPlan
-    executables: tuple[Executable, ...]
-    """One for each run of consecutive nodes on one backend."""
-    backends: Backends
-    """Keeps them set up."""
-    frames: list[Frame] = field(default_factory=list)
-    """Those that no run is using."""
+def _checked(step: Pass) -> Pass:
+    """A user's pass, whose faults are reported under its name before they reach a kernel."""
 
-    def new_frame(self) -> Frame:
-        frame = Frame(self.memory)
-        for id, memory in self.memory.devices.items():
-            with _blaming(id):
-                frame.devices[id] = self.backends[id].allocate(memory)
-        return frame
+    def run(graph: Graph) -> Graph:
+        try:
+            result = step.run(graph)
+            verify(result)
+            before, after = ([(v.dtype, v.shape) for v in each.outputs] for each in (graph, result))
+            if result.inputs != graph.inputs or before != after:
+                raise Error("it changed the graph's inputs, or the types of its outputs")
+        except Exception as error:
+            raise Error(f'pass "{step.name}" failed: {error!r}') from error
+        return result
+
+    return replace(step, run=run)
 
 
 def late_passes(backends: Backends | None) -> list[Pass]:
@@ -70,7 +64,7 @@ def late_passes(backends: Backends | None) -> list[Pass]:
 
 def all_passes(backends: Backends | None = None) -> list[Pass]:
     """Every pass that `disabled_passes` can name, in order."""
-    return [*PASSES, *late_passes(backends)]
+    return [*PASSES, *_registered.values(), *late_passes(backends)]
 
 
 def check_passes(config: Config, backends: Backends) -> None:
@@ -80,14 +74,30 @@ def check_passes(config: Config, backends: Backends) -> None:
             raise ConfigError(f'option disabled_passes: there is no pass "{name}". {suggest(name, names)}')
 
 
-def compile_graph(graph: Graph, tensors: Mapping[str, Datum], backends: Backends, *, optimise: bool = True) -> Program:
-    """If a backend fails as it is given its nodes or asked for memory, they are placed again without it."""
-    early = _run(PASSES if optimise else (), (("trace", graph),), backends.config)
+def compile_graph(
+    graph: Graph,
+    tensors: Mapping[str, Datum],
+    backends: Backends,
+    *,
+    optimise: bool = True,
+    execute: Callable[[Program], Runnable] | None = None,
+) -> Program:
+    """Only with `execute` can the measured scheduler time anything.
+
+    If a backend fails as it is given its nodes or asked for memory, they are placed again without it.
+    """
+    history = _run([*PASSES, *_registered.values()] if optimise else (), (("trace", graph),), backends.config)
     while True:
         try:
-            return _build(early, place(early[-1][1], backends), tensors, backends, optimise)
-        except _Failed as failure:
-            backends.drop(failure.id, failure.error)
+            graph = history[-1][1]
+            if execute and backends.config.scheduler == "measured":
+                graph = _measure(graph, backends, execute)
+            program = prepare(history + _lower(graph, backends, optimise), tensors, backends)
+        except BackendFailedError as failure:
+            backends.drop(failure.id, failure.cause)
+        else:
+            backends.used.update({str(node.backend): None for node in program.stage.graph.nodes})
+            return program
 
 
 def _run(passes: Iterable[Pass], history: History, config: Config) -> History:
@@ -97,27 +107,21 @@ def _run(passes: Iterable[Pass], history: History, config: Config) -> History:
     return history
 
 
-def _build(early: History, placed: Graph, tensors: Mapping[str, Datum], backends: Backends, optimise: bool) -> Program:
-    history = _run(late_passes(backends) if optimise else (), (*early, ("placement", placed)), backends.config)
-    graph = insert_transfers(history[-1][1], backends)
-    if graph is not history[-1][1]:
-        history += (("transfers", graph),)
-    verify(graph)
-    memory = plan_memory(graph, backends)
-    executables = []
-    for id, nodes in itertools.groupby(graph.nodes, lambda node: str(node.backend)):
-        with _blaming(id):
-            executables.append(backends[id].prepare(Partition(tuple(nodes), memory)))
-    stage = Stage(history, tensors, memory, partial(_describe, executables))
-    program = Program(stage, memory, tuple(executables), backends)
-    if memory.devices:  # so that a device without room is found now, when its nodes can still go elsewhere
-        program.frames.append(program.new_frame())
-    return program
+def _lower(graph: Graph, backends: Backends, optimise: bool = True) -> History:
+    """Placement, and all that depends on it."""
+    history: History = (("placement", place(graph, backends)),)
+    history = _run(late_passes(backends) if optimise else (), history, backends.config)
+    for name, lower in (("subgraphs", group_subgraphs), ("transfers", insert_transfers)):
+        if (graph := lower(history[-1][1], backends)) is not history[-1][1]:
+            history += ((name, graph),)
+    return history
 
 
-def _describe(executables: Iterable[Executable], index: int) -> str:
-    for executable in executables:
-        if index < len(executable.partition.nodes):
-            break
-        index -= len(executable.partition.nodes)
-    return executable.describe(index)
+def _measure(graph: Graph, backends: Backends, execute: Callable[[Program], Runnable]) -> Graph:
+    from nnkit.compiler.measured import Scheduler
+
+    return Scheduler(
+        backends,
+        compile=lambda trial: execute(prepare(_lower(trial, backends), {}, backends)),
+        prepare=lambda trial: execute(prepare((("transfers", trial),), {}, backends)),
+    ).advise(graph)

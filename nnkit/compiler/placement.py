@@ -1,5 +1,9 @@
-"""Choosing a backend for each node: the first listed one that takes it, with a reason for every other."""
+"""Choosing a backend for each node: the first listed one that takes it, with a reason for every other.
 
+A placement that a node already has is the measured scheduler's advice: that backend is asked first.
+"""
+
+from collections.abc import Sequence
 from functools import lru_cache
 from types import MappingProxyType
 
@@ -25,9 +29,12 @@ def refusal(backend: Backend, node: Node) -> Refusal | None:
     if Capability.HOST_MEMORY not in backend.capabilities and STRING in [v.dtype for v in node.inputs + node.outputs]:
         return Refusal("strings stay in host memory, and it lacks HOST_MEMORY")
     try:
-        return backend.supports(node)
+        answer = backend.supports(node)
     except Exception as error:
         raise Error(f'backend "{backend.id}" failed when asked about {describe_node(node)}: {error!r}') from error
+    if answer is None or isinstance(answer, Refusal):
+        return answer
+    raise Error(f'backend "{backend.id}": supports must return None or a Refusal(reason), not {answer!r}')
 
 
 def _takes_parts(backend: Backend, node: Node) -> bool:
@@ -36,8 +43,13 @@ def _takes_parts(backend: Backend, node: Node) -> bool:
     )
 
 
+def _order(node: Node, backends: Backends) -> Sequence[str]:
+    listed: Sequence[str] = backends.config.backends
+    return sorted(listed, key=lambda id: id != node.backend) if node.placement else listed
+
+
 def _candidates(node: Node, backends: Backends) -> list[Backend]:
-    return [lease.backend for id, lease in backends.leases.items() if node.pin in (None, id)]
+    return [backends[id] for id in _order(node, backends) if id in backends.leases and node.pin in (None, id)]
 
 
 def _decompose_unclaimed(graph: Graph, backends: Backends) -> Graph:
@@ -66,18 +78,20 @@ def _placement(chosen: str, why: tuple[tuple[str, str], ...]) -> Placement:
 
 def choose(node: Node, backends: Backends) -> Placement:
     why: dict[str, str] = {}
+    advice = node.placement.why if node.placement else {}
     chosen = None
-    for id in backends.config.backends:
+    for id in _order(node, backends):
         if id in backends.unavailable:
             why[id] = f"it cannot start: {backends.unavailable[id]}"
         elif node.pin not in (None, id):
             why[id] = f"the node is pinned to {node.pin}"
         elif chosen:
-            why[id] = f"{chosen} comes first"
+            why[id] = advice.get(id) or str((advice and refusal(backends[id], node)) or f"{chosen} comes first")
         elif refused := refusal(backends[id], node):
             why[id] = str(refused)
         else:
-            chosen, why[id] = id, "the node is pinned here" if node.pin else "it is the first that can run the node"
+            chosen = id
+            why[id] = "the node is pinned here" if node.pin else advice.get(id, "it is the first that can run the node")
     if chosen:
         return _placement(chosen, tuple(why.items()))
     if node.pin:
@@ -118,12 +132,17 @@ def keep_layout_changes_on_host(graph: Graph, backends: Backends) -> Graph:
         graph = Graph(graph.inputs, nodes, graph.outputs, graph.lineage)
 
 
+def assign(graph: Graph, backends: Backends) -> Graph:
+    """Places every node, and starts nothing."""
+    whole = _decompose_unclaimed(graph, backends)
+    nodes = tuple([node.but(placement=choose(node, backends)) for node in whole.nodes])
+    return keep_layout_changes_on_host(Graph(whole.inputs, nodes, whole.outputs, whole.lineage), backends)
+
+
 def place(graph: Graph, backends: Backends) -> Graph:
     """Places every node and starts the backends that got any. If one fails to start, the nodes are placed again."""
     while True:
-        whole = _decompose_unclaimed(graph, backends)
-        nodes = tuple([node.but(placement=choose(node, backends)) for node in whole.nodes])
-        placed = keep_layout_changes_on_host(Graph(whole.inputs, nodes, whole.outputs, whole.lineage), backends)
+        placed = assign(graph, backends)
         used = {node.backend for node in placed.nodes}
         if all(backends.start(id) for id in list(backends.leases) if id in used):
             return placed

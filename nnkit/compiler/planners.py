@@ -89,7 +89,8 @@ PLANNERS: Mapping[str, Callable[[Sequence[Buffer]], list[int]]] = {
 }
 
 
-def plan_memory(graph: Graph, backends: Backends) -> MemoryPlan:
+def plan_memory(graph: Graph, backends: Backends, horizons: Sequence[int]) -> MemoryPlan:
+    """`horizons` gives, for each step, the last one that may run before it or beside it."""
     views, idle = find_views(graph, backends)
     external = dict.fromkeys(value for value in (*graph.inputs, *graph.outputs) if not value.constant)
     lives: dict[Value, list[int]] = {}
@@ -101,7 +102,8 @@ def plan_memory(graph: Graph, backends: Backends) -> MemoryPlan:
             if root.dtype == STRING:
                 external[root] = None
             else:
-                lives.setdefault(root, [step, step])[1] = step
+                life = lives.setdefault(root, [step, step])
+                life[1] = max(life[1], horizons[step])
     homes = spaces(graph, backends)
     idle |= {node for node in graph.nodes if node.op == "transfer" and not node.output.size}
 

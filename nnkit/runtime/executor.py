@@ -1,12 +1,14 @@
-"""The linear executor: a program's partitions one after another, in a frame that no other run is using."""
+"""Running a program in a frame that no other run is using. The linear executor takes its partitions in order."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from nnkit.backends.memory import Frame
-from nnkit.compiler.pipeline import Program
+from nnkit.compiler.program import Program
 from nnkit.ir import Array, Value
+from nnkit.runtime.dataflow import run_jobs
 
 
 def dense(array: Array) -> Array:
@@ -20,7 +22,12 @@ class Executor:
         self.stage = program.stage
         graph, memory = program.stage.graph, program.memory
         self._fresh = [(value.shape, value.dtype) for value in memory.external[len(graph.inputs) :]]
-        self._calls = [(executable.run, len(executable.partition.nodes)) for executable in program.executables]
+        ids = [str(executable.partition.nodes[0].backend) for executable in program.executables]
+        self._calls = [
+            (program.backends.lease(id).in_turn(executable.run), len(executable.partition.nodes))
+            for id, executable in zip(ids, program.executables)
+        ]
+        self._lanes = ids if program.backends.config.executor == "parallel" else ["the caller"] * len(ids)
         self._idle_frames = program.frames
 
     def run(
@@ -34,6 +41,8 @@ class Executor:
         frame.external = [*map(dense, inputs), *[np.empty(shape, dtype) for shape, dtype in self._fresh]]
         if copies:
             self._run_and_copy(frame, copies, stamps)
+        elif len(self.program.jobs) > 1:
+            run_jobs(self.program.jobs, self._lanes, partial(self._run_job, frame, stamps))
         else:
             done = 0
             for call, count in self._calls:
@@ -44,15 +53,19 @@ class Executor:
         self._idle_frames.append(frame)
         return outputs
 
+    def _run_job(self, frame: Frame, stamps: Array | None, index: int) -> None:
+        (call, count), job = self._calls[index], self.program.jobs[index]
+        call(frame, 0, count, None if stamps is None else stamps[job.start : job.stop])
+
     def _run_and_copy(self, frame: Frame, copies: dict[Value, Array | None], stamps: Array | None) -> None:
         """The same steps, with a pause after each one whose result is wanted, before its memory is used again."""
         _copy(frame, self.stage.graph.inputs, copies)
         done = 0
-        for executable in self.program.executables:
+        for executable, (call, _) in zip(self.program.executables, self._calls):
             nodes, start = executable.partition.nodes, 0
             for stop, node in enumerate(nodes, 1):
                 if stop == len(nodes) or not copies.keys().isdisjoint(node.outputs):
-                    executable.run(frame, start, stop, None if stamps is None else stamps[done : done + len(nodes)])
+                    call(frame, start, stop, None if stamps is None else stamps[done : done + len(nodes)])
                     _copy(frame, node.outputs, copies)
                     start = stop
             done += len(nodes)

@@ -24,7 +24,10 @@ from nnkit.runtime.runner import DISABLED, Context, Runner
 from nnkit.runtime.timeline import events_of, save_trace
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from nnkit.runtime.profile import Profile
+    from nnkit.runtime.submit import Submitter
 
 
 class Results(dict[str, Any], Shown):
@@ -76,6 +79,16 @@ class Session(Shown):
             results.setdefault(name, _copied(record.fetched[name]))
         results.recomputed = frozenset(record.recomputed)
         return results
+
+    def submit(self, feeds: Any = None) -> Future[dict[str, Any]]:
+        """Starts a run in the background. The inputs are copied first, so the caller may reuse them at once."""
+        return self._submitter.submit(self.run, feeds)
+
+    @cached_property
+    def _submitter(self) -> Submitter:
+        from nnkit.runtime.submit import Submitter
+
+        return Submitter(self.model, self._context.backends, self.config.threads)
 
     def observe(self, feeds: Any, record: Record, override: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Runs the model, and fills `record` with what it asks for."""
