@@ -39,7 +39,7 @@ class Rewriter(Recorder):
         self._uses = dict(graph.uses)
 
     def add(self, node: Node) -> tuple[Value, ...]:
-        if worth_folding(node):
+        if worth_folding(node) and node.op != "dequantize":  # a product may yet take those weights as integers
             return fold(node)
         uses = self._uses
         for value in node.inputs:

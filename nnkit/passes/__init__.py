@@ -13,11 +13,12 @@ from nnkit.passes.match_attention import match_attention
 from nnkit.passes.match_normalize import match_normalize
 from nnkit.passes.match_softmax import match_softmax
 from nnkit.passes.merge_matmuls import merge_matmuls
+from nnkit.passes.quantized import quantized
 from nnkit.passes.simplify import simplify
 
 PASSES: list[Pass] = [
     dead_code,
-    # A pass that looks for quantised weights goes here: folding turns them into floats.
+    quantized,  # before folding turns quantised weights into floats
     fold_constants,
     simplify,
     match_normalize,
