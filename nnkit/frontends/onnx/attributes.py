@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx
 
-from nnkit.errors import ModelError, suggest
+from nnkit.errors import ModelError, UnsupportedError, suggest
 from nnkit.ir import Builder, DType, Value
 from nnkit.ir.primitive import require
 
@@ -21,6 +21,12 @@ def dtype_of(code: int) -> DType:
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise ModelError(f'there is no {name} "{value}". {suggest(value, choices)}')
+
+
+def refuse(**features: object) -> None:
+    """Names those of the given inputs and attributes that are set, as variants of an op that nnkit lacks."""
+    if used := [name for name, value in features.items() if value]:
+        raise UnsupportedError(f"nnkit has this op, but not with {' or '.join(used)}")
 
 
 def sizes_in(g: Builder, shape: Value) -> list[int]:

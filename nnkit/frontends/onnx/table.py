@@ -5,6 +5,9 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+MICROSOFT = "com.microsoft"
+"""The domain of ONNX Runtime's own ops."""
+
 OPS: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
 
 

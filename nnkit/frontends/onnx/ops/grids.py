@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.interpolation import cubic_taps, linear_taps, nearest_taps, sample
-from nnkit.frontends.onnx.table import onnx_op
+from nnkit.frontends.onnx.table import MICROSOFT, onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, is_float
 from nnkit.ir.primitive import require
@@ -21,7 +21,7 @@ _TAPS = {
 
 
 @onnx_op("GridSample")
-@onnx_op("GridSample", domain="com.microsoft")
+@onnx_op("GridSample", domain=MICROSOFT)
 def grid_sample(
     g: Builder, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import check_choice, dtype_of
 from nnkit.frontends.onnx.ops.casts import convert
-from nnkit.frontends.onnx.table import onnx_op
+from nnkit.frontends.onnx.table import MICROSOFT, onnx_op
 from nnkit.ir import Array, Builder, Shape, Value
 from nnkit.ir.dtypes import FLOAT32, INT64, accumulator, is_float, is_integer
 from nnkit.ir.primitive import require, with_size
@@ -38,7 +38,7 @@ def _block_numbers(size: int, block_size: int) -> Value:
 
 
 @onnx_op("QuantizeLinear")
-@onnx_op("QuantizeLinear", domain="com.microsoft")
+@onnx_op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     g: Builder,
     x: Value,
@@ -64,7 +64,7 @@ def quantize_linear(
 
 
 @onnx_op("DequantizeLinear")
-@onnx_op("DequantizeLinear", domain="com.microsoft")
+@onnx_op("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     g: Builder,
     x: Value,

@@ -6,38 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.errors import ModelError, suggest
 from nnkit.frontends.onnx.attributes import check_choice
-from nnkit.frontends.onnx.table import OPS, onnx_op
+from nnkit.frontends.onnx.named_activations import PARAMETERS, activate, canonical
+from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, DType, Formula, Value
 from nnkit.ir.dtypes import INT64, accumulator
 from nnkit.ir.primitive import require
 from nnkit.ir.primitives.recurrence import cell_formulas
 
-# The parameters that each activation takes from `activation_alpha` and `activation_beta`.
-_PARAMETERS = {
-    **dict.fromkeys(["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"], ()),
-    **dict.fromkeys(["LeakyRelu", "ThresholdedRelu", "Elu"], ("alpha",)),
-    **dict.fromkeys(["Affine", "ScaledTanh", "HardSigmoid"], ("alpha", "beta")),
-}
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
 class _Activation(NamedTuple):
     name: str
-    parameters: tuple[tuple[str, float], ...]
+    parameters: tuple[float, ...]
     clip: float | None
 
     def __call__(self, g: Builder, x: Value) -> Value:
-        x = x if self.clip is None else g.clip(x, -self.clip, self.clip)
-        given = dict(self.parameters)
-        if self.name == "Affine":
-            return given.get("alpha", 1) * x + given.get("beta", 0)
-        if self.name == "ScaledTanh":
-            return given.get("alpha", 1) * g.map("tanh", given.get("beta", 1) * x)
-        versions = OPS["", self.name]
-        y: Value = versions[max(versions)](g, x, **given)
-        return y
+        return activate(g, x if self.clip is None else g.clip(x, -self.clip, self.clip), self.name, *self.parameters)
 
 
 Activations = tuple[_Activation, ...]
@@ -117,13 +103,10 @@ class _Layer:
         names, each = list(activations or list(defaults) * count), len(defaults)
         require(len(names) >= each * count, "it needs {} activations, not {}", each * count, names)
         pools = {"alpha": list(activation_alpha), "beta": list(activation_beta)}
-        parsed = []
-        for name in names:
-            known = next((known for known in _PARAMETERS if known.lower() == name.lower()), None)
-            if known is None:
-                raise ModelError(f'there is no activation "{name}". {suggest(name, _PARAMETERS)}')
-            parameters = tuple((key, pools[key].pop(0)) for key in _PARAMETERS[known] if pools[key])
-            parsed.append(_Activation(known, parameters, clip))
+        parsed = [
+            _Activation(name, tuple(pools[key].pop(0) for key in PARAMETERS[name] if pools.get(key)), clip)
+            for name in map(canonical, names)
+        ]
         self.activations = [tuple(parsed[each * index : each * (index + 1)]) for index in range(count)]
 
     def operand(self, role: str, value: Value | None, shape: Sequence[int]) -> Value:
