@@ -26,6 +26,10 @@ __version__ = "0.1.0"
 # Names whose modules are slow to import, and that many programs never use.
 _LAZY: dict[str, str] = {
     "GraphBuilder": "nnkit.frontends.onnx.handmade",
+    "explore": "nnkit.widgets",
+    "bisect": "nnkit.analysis.bisection",
+    "compare": "nnkit.analysis.comparison",
+    "ranges": "nnkit.analysis.ranges",
     "hardware": "nnkit.analysis.hardware",
     "onnx_op": "nnkit.frontends.onnx.table",
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from nnkit.compiler.plan import Plan, Step
 from nnkit.display import Tabular
 from nnkit.errors import ConfigError, suggest
+from nnkit.ir import Node
+from nnkit.ir.primitive import multiply_adds
 from nnkit.runtime.timeline import Event, chrome_trace, save_trace
 
 GROUPINGS = ("step", "op", "source", "scope", "backend")
@@ -164,6 +167,14 @@ class Profile(Tabular):
             if next(iter(self.by("scope", depth).values())).share <= 0.5:
                 return depth
         return max(deepest, 1)
+
+
+def main_sources(plan: Plan) -> dict[Node, str]:
+    """The name that each step goes by: of its source nodes, the one with the most arithmetic, or else the first."""
+    work: Counter[str] = Counter()
+    for node in (node for stage in plan.stages for node in stage.history[0][1].nodes):
+        work.update(dict.fromkeys(node.sources, multiply_adds(node)))
+    return {step.node: max(step.sources, key=lambda name: work[name], default=step.title) for step in plan.steps}
 
 
 def _scope(name: str, depth: int) -> str:

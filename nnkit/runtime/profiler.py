@@ -12,9 +12,8 @@ import numpy as np
 from nnkit.compiler.plan import Plan, Step
 from nnkit.errors import ConfigError
 from nnkit.ir import Array, Node
-from nnkit.ir.primitive import multiply_adds
 from nnkit.runtime.feedlist import feed_list, made_up
-from nnkit.runtime.profile import Cost, Profile
+from nnkit.runtime.profile import Cost, Profile, main_sources
 from nnkit.runtime.record import Record, Timing
 from nnkit.runtime.timeline import events_of
 
@@ -69,8 +68,7 @@ class _Ledger:
         self._rows: dict[Node, int] = {}
         self._alike: dict[Hashable, list[int]] = {}
         self._idle: set[Node] = set()
-        self._work: Counter[str] = Counter()
-        """The multiply-adds of each source node."""
+        self._names: dict[Node, str] = {}
         self._totals: dict[int, Array] = {}
         """Seconds, calls, flops and bytes, added up over the feeds."""
 
@@ -91,8 +89,7 @@ class _Ledger:
     def _learn(self, plan: Plan) -> None:
         for stage in plan.stages:
             self._idle.update(stage.memory.idle if stage.memory else ())
-            for node in stage.history[0][1].nodes:
-                self._work.update(dict.fromkeys(node.sources, multiply_adds(node)))
+        self._names |= main_sources(plan)
         seen: Counter[Hashable] = Counter()
         for step in plan.steps:
             key = _likeness(step)
@@ -129,6 +126,6 @@ class _Ledger:
         costs = []
         for row, totals in sorted(self._totals.items(), key=lambda item: item[0]):
             step, (seconds, *work) = self._steps[row], (totals / len(self.seconds)).tolist()
-            name = max(step.sources, key=lambda source: self._work[source], default=step.title)
+            name = self._names.get(step.node) or (*step.sources, step.title)[0]
             costs.append(Cost(name, (step,), seconds, float(seconds / whole), *work))
         return tuple(costs)

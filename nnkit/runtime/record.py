@@ -28,6 +28,9 @@ class Timings:
     def add(self, steps: Sequence[Step], stamps: Array) -> None:
         self._parts.append((steps, stamps))
 
+    def __len__(self) -> int:
+        return sum(1 if isinstance(part, Timing) else len(part[0]) for part in self._parts)
+
     def __iter__(self) -> Iterator[Timing]:
         for part in self._parts:
             yield from [part] if isinstance(part, Timing) else map(Timing, part[0], *part[1].T.tolist())

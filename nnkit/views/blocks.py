@@ -192,13 +192,19 @@ class Table:
     def __html__(self) -> Markup:
         first, rest = self.rows[: self._shown()], self.rows[self._shown() : row_limit.get()]
         cut = len(self.rows) - len(first) - len(rest)
-        summary = tag("summary", f"{len(rest) + cut:,} more rows", style=f"cursor:pointer;padding:4px 8px;{MUTED}")
+        summary = tag(
+            "summary",
+            f"{len(rest) + cut:,} {'more ' * bool(first)}rows",
+            style=f"cursor:pointer;padding:4px 8px;{MUTED}",
+        )
         tail = Note(f"The last {cut:,} are left out; nnkit.report keeps them all.") if cut else None
         folded = tag("details", summary, self._html(rest), tail, style="font-size:12px") if rest or cut else None
-        return tag("div", self._html(first), folded)
+        return tag("div", self._html(first) if first or not folded else None, folded)
 
     def __str__(self) -> str:
         rows = self.rows[: None if row_limit.get() is None else self._shown()]
+        if self.rows and not rows:
+            return ""
         lines = [[heading.lstrip(">") for heading in self.headings], *([*map(_line, row)] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines)]
         aligns = [str.rjust if heading.startswith(">") else str.ljust for heading in self.headings]

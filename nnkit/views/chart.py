@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -49,6 +50,10 @@ class Axis:
             return [self.low]
         step = self.unit * min(s for n in (1, 2, 5, 10) if (s := n * 10.0 ** math.floor(math.log10(rough))) >= rough)
         return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+def _trimmed(label: str) -> str:
+    return re.sub(r"\.0+\b|(?<=\.\d)0\b", "", label)
 
 
 class Chart:
@@ -105,14 +110,14 @@ class Chart:
                 x, _ = self._at(tick, self.y.low)
                 parts += [
                     rule(x, top, x, bottom),
-                    tag("text", self.x.label(tick), x=x, y=bottom + 15, text_anchor="middle"),
+                    tag("text", _trimmed(self.x.label(tick)), x=x, y=bottom + 15, text_anchor="middle"),
                 ]
         if self.y.label:
             for tick in self.y.ticks(max((bottom - top) // 24, 2)):
                 _, y = self._at(self.x.low, tick)
                 parts += [
                     rule(left, y, right, y),
-                    tag("text", self.y.label(tick), x=left - 6, y=y + 4, text_anchor="end"),
+                    tag("text", _trimmed(self.y.label(tick)), x=left - 6, y=y + 4, text_anchor="end"),
                 ]
         return parts
 

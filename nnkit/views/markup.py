@@ -15,7 +15,7 @@ _VOID = frozenset({"br", "img", "meta"})
 
 
 def printable(text: str) -> str:
-    """Without the control characters that would act on a terminal, reorder the text around them or break an SVG file."""
+    """Without the control characters that would act on a terminal, reorder text or break an SVG file."""
     return _CONTROL.sub("�", text)
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from nnkit.compiler.plan import Plan, Step
 from nnkit.config import Config
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.ir.dtypes import STRING
+from nnkit.runtime.profile import main_sources
 from nnkit.views import units
-from nnkit.views.blocks import Chip, Figures, Inline, Name, Note, Picture, Section, Table, View, backend_chips, names
+from nnkit.views.blocks import Chip, Figures, Inline, Name, Note, Picture, Section, Table, View, backend_chips
 from nnkit.views.chart import WIDE, Axis, Chart
-from nnkit.views.diagram import shape_text
+from nnkit.views.diagram import shape_text, shortened
 from nnkit.views.palette import ORANGE, VERMILION, backend_colour
 
 if TYPE_CHECKING:
@@ -68,6 +69,18 @@ def config_table(config: Config) -> Table:
     return Table(["option", "value", "from"], rows, len(rows))
 
 
+def differences(a: Plan, b: Plan) -> tuple[str, str]:
+    """A few words for each of two plans, on what sets it apart from the other."""
+    changed = [name for name, value in a.config if value != getattr(b.config, name)]
+
+    def words(plan: Plan, other: Plan) -> str:
+        own = [name for name in changed if plan.config.origin(name) != "default"]
+        options = [f"{name}={shortened(option_text(getattr(plan.config, name)), 40)}" for name in own]
+        return "; ".join([plan.model.name] * (plan.model.name != other.model.name) + options) or "the defaults"
+
+    return words(a, b), words(b, a)
+
+
 def config_view(config: Config) -> View:
     return View("Config", [config_table(config)])
 
@@ -94,6 +107,10 @@ def plan_notes(plan: Plan) -> list[Note]:
     return absent + [Note(f"Not compiled: {reason}.", ORANGE) for reason in plan.reasons]
 
 
+def source_name(main: str, sources: Sequence[str]) -> Name:
+    return Name(main, f"+{len(sources) - 1}" if len(sources) > 1 else "")
+
+
 def _passed_over(step: Step) -> Iterable[tuple[str, str]]:
     """Why each backend before the step's own did not get it."""
     for id, reason in step.why.items():
@@ -102,20 +119,35 @@ def _passed_over(step: Step) -> Iterable[tuple[str, str]]:
         yield id, reason
 
 
-def plan_view(plan: Plan) -> View:
+def fallbacks(plan: Plan) -> Counter[tuple[str, str]]:
+    """How many steps each working backend passed on, for each reason."""
+    return Counter(pair for step in plan.steps for pair in _passed_over(step) if pair[0] not in plan.unavailable)
+
+
+def plan_figures(plan: Plan) -> Figures:
     steps = plan.steps
     figures = {f"steps on {id}": f"{count:,}" for id, count in Counter(step.backend for step in steps).most_common()}
     figures["multiply-adds"] = units.amount(sum(step.multiply_adds for step in steps))
     if sizes := [m.size for s in plan.stages if s.memory for m in (s.memory, *s.memory.devices.values())]:
         figures["arena"] = units.size(sum(sizes))
-    refusals = Counter(pair for step in steps for pair in _passed_over(step) if pair[0] not in plan.unavailable)
+    return Figures(figures)
+
+
+def plan_view(plan: Plan) -> View:
+    steps, refusals, main = plan.steps, fallbacks(plan), main_sources(plan)
     reasons = [[backend_chips([id]), reason, count] for (id, reason), count in refusals.most_common()]
     rows = [
-        [index, names(step.sources), step.title, shape_text(step.node.output.shape), backend_chips([step.backend])]
+        [
+            index,
+            source_name(main[step.node], step.sources),
+            step.title,
+            shape_text(step.node.output.shape),
+            backend_chips([step.backend]),
+        ]
         for index, step in enumerate(steps)
     ]
     blocks = [
-        Figures(figures) if steps else None,
+        plan_figures(plan) if steps else None,
         *plan_notes(plan),
         Table([">#", "node", "op", "shape", "backend"], rows) if steps else None,
         Section("Fallbacks", [Table(["not on", "because", ">steps"], reasons, 6)]) if reasons else None,

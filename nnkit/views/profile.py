@@ -9,7 +9,7 @@ from nnkit.views import units
 from nnkit.views.blocks import Bar, Figures, Name, Picture, Row, Section, Table, View, backend_chips
 from nnkit.views.chart import HALF, WIDE, Axis, Chart
 from nnkit.views.palette import BLUE, GREY, VERMILION, backend_colour
-from nnkit.views.plan import arena, plan_notes
+from nnkit.views.plan import arena, differences, plan_notes, source_name
 
 _MOST_MARKS = 2000
 
@@ -68,7 +68,7 @@ def breakdown_table(breakdown: Breakdown, shown: int = 12) -> Table:
         if breakdown.grouping != "step":
             return [Name(name), len(cost.steps)]
         index, _, node = name.partition(": ")
-        return [index, Name(node, f"+{len(cost.sources) - 1}" if len(cost.sources) > 1 else ""), cost.steps[0].title]
+        return [index, source_name(node, cost.sources), cost.steps[0].title]
 
     headings = [">#", "node", "op"] if breakdown.grouping == "step" else [breakdown.grouping, ">steps"]
     costs = list(breakdown.values())
@@ -134,4 +134,6 @@ def diff_view(diff: ProfileDiff) -> View:
     ]
     figures = Figures({"before": units.duration(before), "after": units.duration(after), "change": verdict})
     table = Table([diff.grouping, ">before", ">after", ">change"], rows)
-    return View("Difference of two profiles", [figures, table], f"{diff.before.plan.config} → {diff.after.plan.config}")
+    return View(
+        "Difference of two profiles", [figures, table], " → ".join(differences(diff.before.plan, diff.after.plan))
+    )

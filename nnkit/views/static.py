@@ -6,8 +6,13 @@ from typing import Any
 from nnkit.views.blocks import View
 
 _VIEWS = {
+    "Bisection": "comparison.bisection_view",
+    "Blame": "comparison.blame_view",
+    "Comparison": "comparison.comparison_view",
+    "Ranges": "comparison.ranges_view",
     "Breakdown": "profile.breakdown_view",
     "Config": "plan.config_view",
+    "Conformance": "conformance.conformance_view",
     "Hardware": "hardware.hardware_view",
     "Model": "plan.model_view",
     "Plan": "plan.plan_view",

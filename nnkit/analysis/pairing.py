@@ -1,0 +1,173 @@
+"""Two sessions side by side: which of their tensors belong together, and what each layer alone gets wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkit.analysis.distance import Distance, distance, epsilon, usual_tolerance
+from nnkit.analysis.statistics import arrays_in, is_numeric
+from nnkit.analysis.surgery import Isolator, makers, observe, trial_config
+from nnkit.errors import Error, ModelError
+from nnkit.frontends.source import Scope, SourceGraph, SourceNode, apply, inline
+from nnkit.ir import Array, Value
+from nnkit.ir.dtypes import is_float
+from nnkit.runtime.interpreter import Interpreter, on_numpy
+from nnkit.runtime.record import Record
+from nnkit.runtime.session import Session
+
+
+@dataclass
+class Look:
+    """Both sessions' tensors for one feed, by the reference's names."""
+
+    feed: Any
+    expected: dict[str, Any]
+    actual: dict[str, Any]
+    recomputed: set[str]
+    """Those that the session's plan had fused away."""
+    distances: dict[str, Distance]
+
+
+class Pairing:
+    def __init__(self, reference: Session, session: Session, tolerance: float | None) -> None:
+        self.reference, self.session, self._tolerance = reference, session, tolerance
+        ours, theirs = reference.model.graph, session.model.graph
+        self.makers, self.their_makers = makers(ours), makers(theirs)
+        self.alike = _structure(self.makers) == _structure(self.their_makers)
+        """Whether the models have the same nodes, though perhaps other weights."""
+        self.names = _counterparts(ours, theirs)
+        """The session's name for each tensor of the reference that it also has, in the reference's order."""
+        self.outputs = [name for name in ours.outputs if name in self.names]
+        if not self.names:
+            raise ModelError(f"{reference.model.name} and {session.model.name} share no tensor's name, nor outputs")
+        self._outermost = {name for node in ours.nodes for name in node.outputs}
+        self._reference_alone = Isolator(reference.model, trial_config(reference))
+        self._session_alone = Isolator(session.model, trial_config(session))
+
+    def tolerance(self, look: Look, name: str) -> float:
+        return usual_tolerance([look.expected[name], look.actual[name]]) if self._tolerance is None else self._tolerance
+
+    def look(self, feed: Any) -> Look:
+        graph = self.reference.model.graph
+        expected = observe(self.reference, feed, [*self.makers, *graph.inputs, *graph.initializers]).fetched
+        seen = observe(self.session, feed, self.names.values())
+        actual = {
+            name: seen.fetched[theirs]
+            for name, theirs in self.names.items()
+            if name in expected
+            and theirs in seen.fetched
+            and (self.alike or name in self.outputs or _comparable(expected[name], seen.fetched[theirs]))
+        }
+        recomputed = {name for name in actual if self.names[name] in seen.recomputed}
+        return Look(feed, expected, actual, recomputed, {n: distance(expected[n], data) for n, data in actual.items()})
+
+    def inside(self, name: str, hidden: Collection[str]) -> list[str]:
+        """The hidden tensors that lead to this one with no other between, and last the tensor itself."""
+        found, pending = {name: None}, [name]
+        while pending:
+            node = self.makers.get(pending.pop())
+            reads = [read for read in (node.reads if node else ()) if read in hidden and read not in found]
+            found |= dict.fromkeys(reads)
+            pending += reads
+        return list(reversed(found))
+
+    def _stand_ins(self, look: Look, names: Collection[str]) -> dict[str, Array]:
+        """The session's arrays that can stand for the reference's. Equal ones are left out, so shapes stay known."""
+        return {
+            name: actual.astype(expected.dtype, copy=False)
+            for name in names
+            if name in self._outermost and look.distances[name].error
+            for expected, actual in [(look.expected[name], look.actual[name])]
+            if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and is_numeric(actual)
+        }
+
+    def due(self, look: Look, names: Collection[str]) -> dict[str, Array]:
+        """What the reference's layers give when they read the session's tensors, for those of `names` that differ."""
+        if given := self._stand_ins(look, names):
+            with suppress(Error):  # shapes that depend on data may no longer fit together
+                return self._reference_alone.run(look.feed, given, list(given))
+        return {}
+
+    def own_errors(self, look: Look) -> dict[str, float]:
+        """A fused step that is wrong is taken apart on its own backend, which changes the look's recomputed tensors."""
+        errors = self._own_errors(look)
+        wrong = [n for n, error in errors.items() if n not in look.recomputed and error > self.tolerance(look, n)]
+        hidden = look.recomputed & self._outermost if self.alike else set()
+        if parts := dict.fromkeys(part for name in wrong for part in self.inside(name, hidden)[:-1]):
+            given = self._stand_ins(look, [name for name in look.actual if name not in look.recomputed])
+            with suppress(Error):  # the backend may only take the nodes fused
+                for name, array in self._session_alone.run(look.feed, given, parts).items():
+                    look.actual[name], look.distances[name] = array, distance(look.expected[name], array)
+                return self._own_errors(look)
+        return errors
+
+    def _own_errors(self, look: Look) -> dict[str, float]:
+        errors = {name: 0.0 for name, apart in look.distances.items() if not apart.error}
+        return errors | {
+            name: distance(due, look.actual[name]).error for name, due in self.due(look, look.actual).items()
+        }
+
+    def is_rounding(self, look: Look, name: str) -> bool:
+        """Whether the last digits of its operands move a tensor about as far, as they do a sum that cancels to zero."""
+        node = self.makers.get(name)
+        if node is None or node.subgraphs or not all(isinstance(look.expected.get(n), np.ndarray) for n in node.reads):
+            return False
+        random = np.random.default_rng(0)
+
+        def shaken(array: Array) -> Array:
+            factors = 1 + 2 * epsilon(array) * random.uniform(-1, 1, array.shape)
+            return np.asarray(array * factors).astype(array.dtype)
+
+        constants = self.reference.model.graph.initializers
+        operands = {read: look.expected[read] for read in node.reads}
+        with suppress(Error), np.errstate(all="ignore"):
+            moved = {n: shaken(a) if is_float(a.dtype) and n not in constants else a for n, a in operands.items()}
+            still, shifted = (_evaluated(node, arrays, name) for arrays in (operands, moved))
+            return look.distances[name].largest <= 10 * distance(still, shifted).largest < np.inf
+        return False
+
+
+def _evaluated(node: SourceNode, operands: Mapping[str, Array], output: str) -> Array | None:
+    scope: Scope = {name: Value.of(array) for name, array in operands.items()}
+    with Interpreter(on_numpy, Record()) as g:
+        result = apply(g, node, scope, inline(g))[node.outputs.index(output)]
+    return result.data if isinstance(result, Value) else None
+
+
+def _structure(made_by: Mapping[str, SourceNode]) -> list[object]:
+    return [(name, node.op_type, node.inputs) for name, node in made_by.items()]
+
+
+def _comparable(expected: Any, actual: Any) -> bool:
+    """Two models may use one name for different things, such as a tensor and its quantised form."""
+    these, those = ([(a.shape, is_float(a.dtype) or a.dtype) for a in arrays_in(data)] for data in (expected, actual))
+    return these == those
+
+
+def _counterparts(ours: SourceGraph, theirs: SourceGraph) -> dict[str, str]:
+    made, known = makers(ours), makers(theirs)
+    readers: dict[str, list[SourceNode]] = {}
+    for node in theirs.nodes:
+        for name in node.reads:
+            readers.setdefault(name, []).append(node)
+
+    def as_read(name: str) -> str:
+        """Quantising may also stand for a ReLU, so a tensor counts as it is after the round trip that follows it."""
+        end = name
+        for op_type in ("QuantizeLinear", "DequantizeLinear"):
+            nodes = readers.get(end, ())
+            if not nodes or any(node.op_type != op_type or node.inputs[0] != end for node in nodes):
+                return name
+            end = nodes[0].outputs[0]
+        return name if end in made or name in theirs.outputs else end
+
+    pairs = {name: as_read(name) for name in made if name in known}
+    pairs |= {name: name for name in ours.outputs if name in theirs.outputs}
+    if len(ours.outputs) == len(theirs.outputs):  # renamed outputs go by position
+        pairs |= {a: b for a, b in zip(ours.outputs, theirs.outputs) if a not in pairs and b not in ours.outputs}
+    return {name: pairs[name] for name in [*made, *ours.outputs] if name in pairs}
