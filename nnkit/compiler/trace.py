@@ -1,73 +1,85 @@
 """Recording source nodes as a graph, for inputs of known shape."""
 
-from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from nnkit.compiler.directives import Directives
+from nnkit.compiler.stretches import Stretch
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, leaves, map_leaves
 from nnkit.ir import Graph, Value
 from nnkit.ir.recorder import Recorder, TraceBreak
 
 
 class Trace:
-    """The graph of as many of `nodes` as can be recorded; `length` says how many that is.
+    """The graph of all those nodes of a stretch that can be recorded.
 
-    `incoming` is what they read from earlier nodes: its constants are taken as such, and the rest become the graph's
-    inputs. The tensors named in `given` are among them, and no node's result takes their place.
+    `incoming` is what the stretch reads: its constants are taken as such, and the rest become the graph's inputs.
     """
 
-    def __init__(
-        self,
-        nodes: Sequence[SourceNode],
-        incoming: Mapping[str, Datum],
-        initializers: Mapping[str, Value],
-        given: Collection[str],
-        directives: Directives,
-    ) -> None:
+    def __init__(self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives) -> None:
         self._g = Recorder()
         self._directives = directives
-        self._given = given
-        self.incoming = {name: _placeholders(datum, name) for name, datum in incoming.items()}
-        self._scope: dict[str, Datum] = {**initializers, **self.incoming}
+        self.incoming = dict(zip(stretch.reads, map(_placeholders, incoming, stretch.reads)))
+        self._scope: dict[str, Datum] = {**stretch.initializers, **self.incoming}
         self.tensors: dict[str, Datum] = {}
         """All that the nodes compute, those of inlined subgraphs included."""
-        self.length = 0
+        self.recorded: list[SourceNode] = []
+        self.breaks: list[SourceNode] = []
+        """The nodes that need a value which only a run of the recorded ones can give."""
+        self.waiting: list[SourceNode] = []
+        """The nodes that need the results of those."""
         with self._g:
-            for node in nodes:
-                recorded, named = len(self._g.nodes), len(self.tensors)
-                try:
-                    self._record(node, self._scope)
-                except TraceBreak:
-                    del self._g.nodes[recorded:]
-                    while len(self.tensors) > named:
-                        self.tensors.popitem()
-                    break
-                self.length += 1
+            self._record_all(stretch.nodes, stretch.given)
 
-    def _record(self, node: SourceNode, scope: Scope) -> None:
+    def _record_all(self, nodes: Iterable[SourceNode], given: Collection[str]) -> None:
+        missing: set[str] = set()
+        for node in nodes:
+            if missing and not missing.isdisjoint(node.reads):
+                self.waiting.append(node)
+                missing.update(name for name in node.outputs if name not in given)
+                continue
+            emitted, named = len(self._g.nodes), len(self.tensors)
+            try:
+                self._record(node, self._scope, given)
+            except TraceBreak:
+                del self._g.nodes[emitted:]
+                while len(self.tensors) > named:
+                    self.tensors.popitem()
+                self.breaks.append(node)
+                missing.update(name for name in node.outputs if name not in given)
+            else:
+                self.recorded.append(node)
+
+    def _record(self, node: SourceNode, scope: Scope, given: Collection[str]) -> None:
         self._directives.stamp(self._g, node)
         for name, datum in zip(node.outputs, build(self._g, node, scope, self._inline)):
-            if name and name not in self._given:
+            if name and name not in given:
                 scope[name] = self.tensors[name] = datum
 
     def _inline(self, graph: SourceGraph, arguments: Scope) -> list[Datum]:
-        scope: Scope = ChainMap(arguments, dict(graph.initializers))
+        scope: Scope = {**graph.initializers, **arguments}
         for node in graph.nodes:
-            self._record(node, scope)
+            self._record(node, scope, ())
         return [scope[name] for name in graph.outputs]
 
-    def close(self, reads: Iterable[str], results: Iterable[str]) -> tuple[Graph, dict[str, Datum]]:
+    def close(self, reads: Iterable[str], results: Iterable[str]) -> tuple[Graph, list[Datum]]:
         """The graph from the tensors in `reads` to those in `results`, and the data that the latter stand for.
 
         A result that is known already is a constant there, and no output of the graph.
         """
         g = self._g
         inputs = [value for name in reads for value in leaves(self.incoming[name]) if not value.constant]
-        outgoing = {name: map_leaves(lambda v: g.folded(v) if g.known(v) else v, self._scope[name]) for name in results}
-        outputs = dict.fromkeys(value for datum in outgoing.values() for value in leaves(datum) if not value.constant)
+        outgoing = [map_leaves(lambda v: g.folded(v) if g.known(v) else v, self._scope[name]) for name in results]
+        outputs = dict.fromkeys(value for datum in outgoing for value in leaves(datum) if not value.constant)
         return g.graph(inputs, outputs), outgoing
 
 
 def _placeholders(datum: Datum, name: str) -> Datum:
     result: Datum = map_leaves(lambda v: v if v.constant else Value(v.dtype, v.shape, name), datum)
     return result
+
+
+def signature(datum: Datum) -> Hashable:
+    """All of a datum that a trace can depend on."""
+    if isinstance(datum, Value):
+        return datum.key if datum.constant else (datum.dtype, datum.shape)
+    return None if datum is None else tuple(map(signature, datum))

@@ -25,7 +25,7 @@ class Dispatcher:
     def __init__(self, backends: Backends) -> None:
         self._backends = backends
         self._has_reference = REFERENCE_BACKEND in backends.leases
-        self._executors: Recent[Hashable, Executor] = Recent(1024)
+        self._executors: Recent[Hashable, Executor] = Recent(64 << 20)
 
     def __call__(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         if self._has_reference and node.pin is None and _is_slight(node):
@@ -43,7 +43,7 @@ class Dispatcher:
                 tuple(value for value in fresh if not value.constant), (node.but(inputs=fresh),), node.outputs
             )
             executor = Executor(compile_graph(graph, {}, self._backends, optimise=False))
-            self._executors.put(key, executor, executor.program.memory.size)
+            self._executors.put(key, executor, executor.program.memory.size + (256 << 10))
         node.placement = executor.stage.graph.nodes[-1].placement
         return executor.run([array for array, value in zip(inputs, node.inputs) if not value.constant])
 

@@ -7,11 +7,9 @@ from typing import Generic, TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-BYTE_LIMIT = 512 << 20
-
 
 class Recent(Generic[K, V]):
-    """Holds at most `limit` entries and `BYTE_LIMIT` bytes, but always the latest two."""
+    """Holds entries of at most `limit` bytes in all, but always the latest two."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -27,9 +25,9 @@ class Recent(Generic[K, V]):
             self._entries.move_to_end(key)
             return entry[0]
 
-    def put(self, key: K, value: V, nbytes: int = 0) -> None:
+    def put(self, key: K, value: V, nbytes: int) -> None:
         with self._lock:
             self._bytes += nbytes - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = value, nbytes
-            while len(self._entries) > self._limit or (self._bytes > BYTE_LIMIT and len(self._entries) > 2):
+            while self._bytes > self._limit and len(self._entries) > 2:
                 self._bytes -= self._entries.popitem(last=False)[1][1]

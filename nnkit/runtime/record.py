@@ -1,6 +1,6 @@
 """What one run leaves behind: the stages that ran, and whatever the caller asked to see."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nnkit.compiler.plan import Stage, Step
@@ -47,20 +47,30 @@ class Record:
         """Every step each time that it ran, so those of a loop's body come many times."""
         self.reasons: dict[str, None] = {}
         """Why parts were not compiled."""
-        self._parts: list[Stage | list[Node]] = []
-        self._seen: set[Stage | SourceNode] = set()
+        self._parts: list[Stage | Callable[[], Stage] | list[Node]] = []
+        self._seen: set[Hashable] = set()
+
+    @property
+    def is_watched(self) -> bool:
+        return self.timings is not None or bool(self.wanted)
 
     def ran(self, stage: Stage) -> None:
         if stage not in self._seen:
             self._seen.add(stage)
             self._parts.append(stage)
 
+    def borrowed(self, stretch: Hashable, own_stage: Callable[[], Stage]) -> None:
+        """A stretch ran another's plan. Its own, with its own names, is compiled only if someone looks."""
+        if stretch not in self._seen:
+            self._seen.add(stretch)
+            self._parts.append(own_stage)
+
     def log_for(self, node: SourceNode) -> list[Node]:
         """The list to add a source node's steps to. Only its first evaluation counts, so loops take no room."""
         if node in self._seen:
             return []
         self._seen.add(node)
-        if not self._parts or isinstance(self._parts[-1], Stage):
+        if not self._parts or not isinstance(self._parts[-1], list):
             self._parts.append([])
         assert isinstance(self._parts[-1], list)
         return self._parts[-1]
@@ -72,7 +82,8 @@ class Record:
         return summary
 
     def stages(self) -> tuple[Stage, ...]:
-        return tuple(part if isinstance(part, Stage) else evaluated_stage(part) for part in self._parts if part)
+        parts = [evaluated_stage(part) if isinstance(part, list) else part for part in self._parts if part]
+        return tuple(part if isinstance(part, Stage) else part() for part in parts)
 
 
 def evaluated_stage(nodes: list[Node]) -> Stage:

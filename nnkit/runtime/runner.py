@@ -1,42 +1,50 @@
 """Running a source graph as compiled stages, with the nodes that cannot be compiled evaluated between them.
 
-A node whose function needs a value that only a run can give is a *break*. The nodes between two breaks are a *stretch*,
-which is compiled once for each set of shapes that it meets.
+A node whose function needs a value that only a run can give is a *break*. A graph starts as one *stretch*, which is cut
+round the breaks as traces find them. A stretch is compiled for each set of shapes that it meets: for a transformer that
+takes no longer than evaluating its nodes one by one, and a run then gives the same bits every time. Two things make
+shapes that keep changing cheaper still. A stretch that mostly does not depend on them is divided
+(`nnkit.compiler.division`), and one that rounds nothing is evaluated node by node until its shapes recur.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from nnkit.backends.pool import Backends
 from nnkit.compiler.directives import Directives
-from nnkit.compiler.pipeline import check_passes, compile_graph
+from nnkit.compiler.division import divide, structure
+from nnkit.compiler.pipeline import check_passes
 from nnkit.compiler.plan import Stage
-from nnkit.compiler.trace import Trace
+from nnkit.compiler.stretches import Stretch
+from nnkit.compiler.trace import Trace, signature
 from nnkit.config import Config
-from nnkit.frontends.source import Datum, Scope, SourceGraph, build, leaves, map_leaves
-from nnkit.ir import Value
+from nnkit.errors import Error
+from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.runtime.dispatch import Dispatcher
-from nnkit.runtime.executor import Executor
-from nnkit.runtime.fetch import Recipe
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
+from nnkit.runtime.planned import Planned
 from nnkit.runtime.recent import Recent
 from nnkit.runtime.record import Record
 
-PLANS_AT_SIGHT = 4
-"""A stretch is compiled for this many sets of shapes as soon as it meets them; after that, only for one that recurs."""
+PLANS_AT_SIGHT = 3
+"""After this many sets of shapes, those of a stretch are taken to keep changing."""
 
-RECURRENCE_WINDOW = 16
-"""Shapes recur if they are among this many that last had no plan."""
+RECURRENCE_WINDOW = 1024
+"""Shapes recur if they are among this many for which a stretch was last evaluated node by node."""
 
 DISABLED = "disable_compile is set, so the interpreter runs the model as written"
-CHANGING = "the shapes keep changing, so nodes are evaluated one by one until a shape recurs"
+CHANGING = "the shapes keep changing, so nodes that only move or count are evaluated one by one until a shape recurs"
+
+# The least that a plan counts for in the cache, which so holds 128 of a whole graph, or many more of small parts.
+_WHOLE_PLAN_BYTES, _PART_PLAN_BYTES = 2 << 20, 128 << 10
+
+Signatures = tuple[Hashable, ...]
 
 
 class Context:
@@ -50,161 +58,200 @@ class Context:
         if self.backends:
             check_passes(config, self.backends)
             self.dispatch = Dispatcher(self.backends)
-        self.plans: Recent[Hashable, Planned] = Recent(512)
+        self.plans: Recent[Hashable, Planned] = Recent(256 << 20)
         self.lock = threading.RLock()
 
 
-@dataclass(frozen=True, eq=False)
-class Planned:
-    """A stretch, compiled for one set of shapes."""
-
-    executor: Executor
-    reads: tuple[str, ...]
-    outgoing: Mapping[str, Datum]
-    stop: int
-
-    def run(self, scope: Scope, record: Record) -> None:
-        stage = self.executor.stage
-        record.ran(stage)
-        inputs = [value.data for name in self.reads for value in leaves(scope[name]) if not value.constant]
-        stamps = None if record.timings is None else np.zeros((len(stage.graph.nodes), 2), np.int64)
-        if wanted := {name: stage.tensors[name] for name in record.wanted if name in stage.tensors}:
-            recipe = Recipe(stage, [value for datum in wanted.values() for value in leaves(datum)])
-            copies: dict[Value, Any] = dict.fromkeys(recipe.survivors)
-            outputs = self.executor.run(inputs, copies, stamps)
-            arrays = recipe.complete(copies)
-            for name, datum in wanted.items():
-                record.fetched[name] = map_leaves(lambda v: v.data if v.constant else arrays[v], datum)
-                if not recipe.recomputed.isdisjoint(leaves(datum)):
-                    record.recomputed.add(name)
-        else:
-            outputs = self.executor.run(inputs, None, stamps)
-        if record.timings is not None and stamps is not None:
-            record.timings.add(stage.steps, stamps)
-        results = {value: value.holding(array) for value, array in zip(stage.history[0][1].outputs, outputs)}
-        for name, datum in self.outgoing.items():
-            scope[name] = map_leaves(lambda value: results.get(value, value), datum)
+class Division(NamedTuple):
+    steady: Mapping[int, Hashable]
+    """The signatures that had not changed when it was made, by position. It serves the runs that share them."""
+    pieces: Sequence[Part]
 
 
 @dataclass(eq=False)
-class Stretch:
-    start: int
-    stop: int
-    reads: tuple[str, ...]
-    """What it takes from earlier nodes."""
-    results: tuple[str, ...]
-    """What later nodes take from it."""
-    planned: int = 0
-    unplanned: deque[Hashable] = field(default_factory=lambda: deque(maxlen=RECURRENCE_WINDOW))
+class Part:
+    """A stretch, and what the runs so far have shown about it."""
 
-    def deserves_plan(self, key: Hashable) -> bool:
-        if self.planned < PLANS_AT_SIGHT or key in self.unplanned:
-            self.planned += 1
+    stretch: Stretch
+    is_break: bool = False
+    is_piece: bool = False
+    twin: Part | None = None
+    """The first piece with the same structure, if there are several. They all use its plans."""
+    parts: Sequence[Part] = ()
+    """What takes its place for good, once a trace has found breaks in it."""
+    divisions: tuple[Division, ...] = ()
+    latest: tuple[Signatures, Planned] | None = None
+    """Never evicted, so that a model with steady shapes is compiled once, however large it is."""
+    compiles: int = 0
+    unplanned: deque[int] = field(default_factory=lambda: deque(maxlen=RECURRENCE_WINDOW))
+
+    @cached_property
+    def last_readers(self) -> Mapping[str, SourceNode]:
+        """Of each tensor that nothing after the stretch needs."""
+        stretch = self.stretch
+        kept = {*stretch.reads, *stretch.results}.difference(stretch.spent).union(stretch.initializers)
+        kept |= stretch.given.difference(stretch.spent)
+        return {name: node for node in stretch.nodes for name in (*node.outputs, *node.reads) if name not in kept}
+
+    def deserves_plan(self, shapes: Signatures) -> bool:
+        changing = self.compiles >= (1 if self.is_piece else PLANS_AT_SIGHT)
+        if self.twin or not (changing and self.latest and self.latest[1].is_exact) or hash(shapes) in self.unplanned:
             return True
-        self.unplanned.append(key)
+        self.unplanned.append(hash(shapes))
         return False
-
-
-def signature(datum: Datum) -> Hashable:
-    """All that a trace can depend on."""
-    if isinstance(datum, Value):
-        return datum.key if datum.constant else (datum.dtype, datum.shape)
-    return None if datum is None else tuple(map(signature, datum))
 
 
 class Runner:
     """`given` names the initializers and computed tensors that the caller supplies instead."""
 
     def __init__(self, graph: SourceGraph, context: Context, given: frozenset[str] = frozenset()) -> None:
-        self.graph, self.context, self.given = graph, context, given
-        self._initializers = {name: value for name, value in graph.initializers.items() if name not in given}
-        self._last_read = {name: index for index, node in enumerate(graph.nodes) for name in node.reads}
-        self._last_read.update(dict.fromkeys(graph.outputs, len(graph.nodes)))
-        self._breaks: set[int] = set()
-        self._stretches: dict[int, Stretch] = {}
+        self.graph, self.context = graph, context
+        self._whole = Part(Stretch.whole(graph, given), is_break=context.backends is None)
+        self._constant_outputs = {
+            name: graph.initializers[name] for name in graph.outputs if name in graph.initializers
+        }
         self._inner: dict[SourceGraph, Runner] = {}
+        self._preview: tuple[Signatures, Trace] | None = None
 
     def run(self, arguments: Mapping[str, Datum], record: Record) -> list[Datum]:
-        scope: Scope = {**self._initializers, **arguments}
-        position, end = 0, len(self.graph.nodes)
+        scope: Scope = {**self._constant_outputs, **arguments}
         if self.context.backends is None:
             record.reasons[DISABLED] = None
-            position = self._evaluate(0, end, scope, record)
-        while position < end:
-            if position in self._breaks:
-                position = self._evaluate(position, position + 1, scope, record)
-            elif planned := self.plan(position, scope):
-                planned.run(scope, record)
-                position = planned.stop
-                for name in planned.reads:
-                    if self._last_read[name] < position:
-                        del scope[name]
-            elif position not in self._breaks:
-                record.reasons[CHANGING] = None
-                position = self._evaluate(position, self._stretch(position).stop, scope, record)
+        pending = [self._whole]
+        while pending:
+            part = pending.pop()
+            if part.parts:
+                pending += part.parts[::-1]
+            elif part.is_break:
+                self._evaluate(part, scope, record)
+            else:
+                pending += self._run(part, scope, record)[::-1]
         return [scope[name] for name in self.graph.outputs]
 
-    def _stretch(self, start: int) -> Stretch:
-        stretch = self._stretches.get(start)
-        if stretch is None:
-            end = len(self.graph.nodes)
-            stop = next((index for index in range(start, end) if index in self._breaks), end)
-            nodes = self.graph.nodes[start:stop]
-            made = dict.fromkeys(name for node in nodes for name in node.outputs if name and name not in self.given)
-            read = dict.fromkeys(name for node in nodes for name in node.reads)
-            reads = tuple(name for name in read if name not in made and name not in self._initializers)
-            results = tuple(name for name in made if self._last_read.get(name, -1) >= stop)
-            stretch = self._stretches[start] = Stretch(start, stop, reads, results)
-        return stretch
+    def _run(self, part: Part, scope: Scope, record: Record) -> Sequence[Part]:
+        """Runs a part, or returns those that are to run in its place."""
+        stretch = part.stretch
+        incoming = [scope[name] for name in stretch.reads]
+        # Whoever watches a run gets each twin's own plan, which is the same but for the names in it.
+        planned = self._find(part, part.twin if part.twin and not record.is_watched else part, incoming)
+        if planned is None:
+            record.reasons[CHANGING] = None
+            self._evaluate(part, scope, record)
+            return ()
+        if not isinstance(planned, Planned):
+            return planned
+        if planned.stretch is stretch:
+            results = planned.run(incoming, record)
+            record.ran(planned.stage)
+        else:
+            try:
+                results = planned.run(incoming, record)
+            except Error:
+                self._own_plan(part, incoming).run(incoming, record)  # for the same error in this stretch's names
+                raise
+            record.borrowed(part, partial(self._own_stage, part, planned.incoming))
+        scope.update(zip(stretch.results, results))
+        for name in stretch.spent:
+            del scope[name]
+        return ()
 
-    def plan(self, start: int, scope: Mapping[str, Datum], *, insist: bool = False) -> Planned | None:
-        """The compiled stretch from `start`, unless it starts with a break or is not worth compiling."""
+    def _find(self, part: Part, owner: Part, incoming: Sequence[Datum]) -> Planned | Sequence[Part] | None:
+        """A plan of `owner`, which is the part or its twin; or the parts to run instead; or `None` to evaluate it."""
+        shapes = tuple(map(signature, incoming))
+        if (latest := owner.latest) and latest[0] == shapes:
+            return latest[1]
+        if planned := self.context.plans.get((owner, shapes)):
+            owner.latest = shapes, planned
+            return planned
+        for steady, pieces in part.divisions:
+            if all([shapes[place] == kept for place, kept in steady.items()]):
+                return pieces
+        with self.context.lock:
+            if part.parts or not part.deserves_plan(shapes):
+                return part.parts or None
+            return self.context.plans.get((owner, shapes)) or self._plan(part, owner, incoming, may_divide=True)
 
-        def key_of(stretch: Stretch) -> Hashable:
-            return stretch, *[signature(scope[name]) for name in stretch.reads]
+    def _plan(
+        self, part: Part, owner: Part, incoming: Sequence[Datum], *, may_divide: bool = False
+    ) -> Planned | Sequence[Part]:
+        trace = self._trace(part, incoming)
+        if trace.breaks:
+            before, breaks, *rest = part.stretch.cut_round(trace.recorded, trace.breaks)
+            first = [Part(before, is_piece=part.is_piece)] if before.nodes else []
+            if first:
+                self._compile(first[0], first[0], trace)
+            part.parts = (*first, Part(breaks, is_break=True), *[Part(each, is_piece=part.is_piece) for each in rest])
+            return part.parts
+        return (may_divide and self._divide(part, trace)) or self._compile(part, owner, trace)
 
+    def _compile(self, part: Part, owner: Part, trace: Trace) -> Planned:
         context = self.context
-        if planned := context.plans.get(key_of(self._stretch(start))):
-            return planned
-        with context.lock:
-            stretch = self._stretch(start)
-            if (planned := context.plans.get(key_of(stretch))) or not (
-                insist or stretch.deserves_plan(key_of(stretch))
-            ):
-                return planned
-            trace = self._trace(stretch, scope)
-            if trace.length < stretch.stop - start:
-                self._breaks.add(start + trace.length)
-                del self._stretches[start]
-                if not trace.length:
-                    return None
-                stretch = self._stretch(start)
-            assert context.backends
-            graph, outgoing = trace.close(stretch.reads, stretch.results)
-            program = compile_graph(graph, trace.tensors, context.backends, execute=Executor)
-            planned = Planned(Executor(program), stretch.reads, outgoing, stretch.stop)
-            # A plan's Python objects weigh something too, and for a large model more than its arena.
-            context.plans.put(key_of(stretch), planned, program.memory.size + 4096 * len(graph.nodes))
-            self._dump(program.stage)
-            return planned
-
-    def _trace(self, stretch: Stretch, scope: Mapping[str, Datum]) -> Trace:
-        nodes = self.graph.nodes[stretch.start : stretch.stop]
-        incoming = {name: scope[name] for name in stretch.reads}
-        return Trace(nodes, incoming, self._initializers, self.given, self.context.directives)
-
-    def preview(self, scope: Mapping[str, Datum]) -> Trace:
-        """The trace from the first node, without compiling it."""
-        return self._trace(self._stretch(0), scope)
-
-    def _dump(self, stage: Stage) -> None:
-        if folder := self.context.config.graph_dot_dump:
+        assert context.backends
+        planned = Planned(part.stretch, trace, context.backends)
+        shapes = tuple(map(signature, planned.incoming))
+        least = _WHOLE_PLAN_BYTES if part is self._whole else _PART_PLAN_BYTES
+        context.plans.put((owner, shapes), planned, max(planned.nbytes, least))
+        owner.latest = shapes, planned
+        part.compiles += 1
+        if folder := context.config.graph_dot_dump:
             from nnkit.views.dot import dump_stage
 
-            dump_stage(stage, folder)
+            dump_stage(planned.stage, folder)
+        return planned
 
-    def _evaluate(self, start: int, stop: int, scope: Scope, record: Record) -> int:
-        context = self.context
+    def _divide(self, part: Part, trace: Trace) -> Sequence[Part]:
+        if part.is_piece or part.compiles < PLANS_AT_SIGHT or not part.latest:
+            return ()
+        (shapes, planned), reads = part.latest, part.stretch.reads
+        before = {**planned.stage.tensors, **dict(zip(reads, planned.incoming))}
+        stretches = divide(part.stretch, before, trace.tensors | trace.incoming, trace.close((), ())[0])
+        pieces = [Part(stretch, is_piece=True) for stretch in stretches]
+        firsts: dict[Hashable, Part] = {}
+        for piece in pieces:
+            if (first := firsts.setdefault(structure(piece.stretch, self.context.directives), piece)) is not piece:
+                first.twin = piece.twin = Part(first.stretch) if first.twin is None else first.twin
+        if pieces:
+            steady = {at: kept for at, kept in enumerate(shapes) if kept == signature(trace.incoming[reads[at]])}
+            part.divisions = (*part.divisions[-7:], Division(steady, pieces))
+        return pieces
+
+    def _own_plan(self, part: Part, incoming: Sequence[Datum]) -> Planned:
+        """For a piece that its twin's plan has shown to have no break at these shapes."""
+        planned = self._find(part, part, incoming)
+        with self.context.lock:
+            return planned if isinstance(planned, Planned) else self._compile(part, part, self._trace(part, incoming))
+
+    def _own_stage(self, part: Part, incoming: Sequence[Datum]) -> Stage:
+        return self._own_plan(part, incoming).stage
+
+    def _trace(self, part: Part, incoming: Sequence[Datum]) -> Trace:
+        return Trace(part.stretch, incoming, self.context.directives)
+
+    def preview(self, arguments: Mapping[str, Datum]) -> Trace:
+        """The trace of all that needs no data, without compiling it."""
+        incoming = [arguments[name] for name in self._whole.stretch.reads]
+        shapes, preview = tuple(map(signature, incoming)), self._preview
+        if not preview or preview[0] != shapes:
+            preview = self._preview = shapes, self._trace(self._whole, incoming)
+        return preview[1]
+
+    def plan_ahead(self, arguments: Mapping[str, Datum]) -> tuple[list[Stage], Sequence[SourceNode]]:
+        """Compiles what comes before the first breaks. Returns that, and the breaks."""
+        stages, pending = [], [self._whole]
+        with self.context.lock:
+            while pending and not pending[-1].is_break:
+                part = pending.pop()
+                incoming = [arguments[name] for name in part.stretch.reads]
+                found = part.parts or self.context.plans.get((part, tuple(map(signature, incoming))))
+                found = found or self._plan(part, part, incoming)
+                if isinstance(found, Planned):
+                    stages.append(found.stage)
+                else:
+                    pending += found[::-1]
+        return stages, pending[-1].stretch.nodes if pending else ()
+
+    def _evaluate(self, part: Part, scope: Scope, record: Record) -> None:
+        context, stretch, last_readers = self.context, part.stretch, part.last_readers
 
         def call(graph: SourceGraph, arguments: Scope) -> list[Datum]:
             if graph not in self._inner:
@@ -213,17 +260,16 @@ class Runner:
             arguments.update({name: map_leaves(computed, arguments[name]) for name in graph.inputs})
             return self._inner[graph].run(arguments, record)
 
+        scope.update(stretch.initializers)
         with Interpreter(context.dispatch, record) as g:
-            for position in range(start, stop):
-                node = self.graph.nodes[position]
+            for node in stretch.nodes:
                 context.directives.stamp(g, node)
                 g.log, g.saw_data = record.log_for(node), False
                 for name, datum in zip(node.outputs, build(g, node, scope, call)):
-                    if name in record.wanted:
-                        record.fetched[name] = map_leaves(lambda value: value.data, datum)
-                    if name in self._last_read and name not in self.given:
+                    if name not in stretch.given:
                         scope[name] = map_leaves(computed, datum) if g.saw_data else datum
-                for name in node.reads:
-                    if self._last_read[name] == position:
-                        del scope[name]
-        return stop
+                        if name in record.wanted:
+                            record.fetched[name] = map_leaves(lambda value: value.data, datum)
+                for name in (*node.reads, *node.outputs):
+                    if last_readers.get(name) is node:
+                        scope.pop(name, None)

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.backends.registry import registry
+from nnkit.compiler.pipeline import all_passes
 from nnkit.compiler.plan import Plan, Stage
 from nnkit.config import Config
 from nnkit.display import Shown
-from nnkit.errors import ConfigError, Error, InputError, suggest
+from nnkit.errors import ConfigError, InputError, LimitError, suggest
 from nnkit.frontends.loading import load
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.frontends.source import Datum, leaves, map_leaves
 from nnkit.ir import Array, Value
+from nnkit.ir.rewrite import Pass
 from nnkit.runtime.feeds import check_feeds, to_datum
 from nnkit.runtime.interpreter import INTERPRETED
 from nnkit.runtime.record import Record, Timings, evaluated_stage
@@ -102,7 +104,7 @@ class Session(Shown):
         try:
             outputs = self._runner(given).run(arguments, record)
         except MemoryError as error:
-            raise Error(f"there is not enough memory for this run: {error}") from error
+            raise _out_of_memory(error) from error
         for name in record.wanted:
             if name in arguments or name in graph.initializers:
                 datum = arguments[name] if name in arguments else graph.initializers[name]
@@ -128,6 +130,11 @@ class Session(Shown):
         self._latest = latest = self._plan(latest.stages(), latest.reasons) if isinstance(latest, Record) else latest
         return latest
 
+    @property
+    def passes(self) -> list[Pass]:
+        """Those that `disabled_passes` can name, with the listed backends' own."""
+        return all_passes(self._context.backends)
+
     def prepare(self, feeds: Any) -> Plan:
         """Compiles for the shapes of these inputs without running, as far as no result is needed for that."""
         arguments = check_feeds(self.model, feeds)
@@ -141,15 +148,16 @@ class Session(Shown):
         return self._plan_ahead({spec.name: Value(spec.dtype, spec.shape) for spec in self.model.inputs})  # type: ignore[arg-type]
 
     def _plan_ahead(self, arguments: Mapping[str, Datum]) -> Plan:
-        nodes = self.model.graph.nodes
         runner = self._runner(frozenset(arguments.keys() - self.model.graph.inputs))
         if self.config.disable_compile:
             graph, _ = runner.preview(arguments).close((), ())
             return self._plan([evaluated_stage([node.but(placement=INTERPRETED) for node in graph.nodes])], [DISABLED])
-        planned = runner.plan(0, arguments, insist=True) if nodes else None
-        stop = planned.stop if planned else 0
-        reasons = [f"what follows {node} is not known until a run gives it data" for node in nodes[stop : stop + 1]]
-        return self._plan([planned.executor.stage] if planned else [], reasons)
+        try:
+            stages, breaks = runner.plan_ahead(arguments)
+        except MemoryError as error:
+            raise _out_of_memory(error) from error
+        reasons = [f"what follows {node} is not known until a run gives it data" for node in breaks[:3]]
+        return self._plan(stages, reasons)
 
     def _plan(self, stages: Iterable[Stage], reasons: Iterable[str]) -> Plan:
         backends = self._context.backends
@@ -196,6 +204,10 @@ class Session(Shown):
 
     def __repr__(self) -> str:
         return f"<Session of {self.model.name} with {self.config}>"
+
+
+def _out_of_memory(error: MemoryError) -> LimitError:
+    return LimitError(f"there is not enough memory ({error}); use smaller inputs, a smaller model or a larger machine")
 
 
 def _copied(data: Any) -> Any:
