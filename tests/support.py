@@ -17,6 +17,12 @@ def rand(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
 
 
+def integers(dtype, *shape, seed=0):
+    """From the whole range of the dtype."""
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
 def node(op_type, inputs, outputs, **attrs):
     """Names are separated by spaces, and "_" leaves one out. The node is named after its first output."""
     inputs, outputs = (["" if name == "_" else name for name in names.split()] for names in (inputs, outputs))

@@ -80,10 +80,10 @@ def attend_in_stages(
     change: Change | None = None,
     weigh: Change | None = None,
 ) -> Stages:
-    """For what the primitive cannot do: to `change` the scores, to `weigh` them by other than softmax, or to show them."""
+    """For what the primitive cannot do: to `change` the scores, to `weigh` them in another way, or to show them."""
     v = g.cast(v, q.dtype)
     PRIMITIVES["attention"].infer(q, k, v, *filter(None, [bias]))
-    (batch, heads, length, depth), (_, shared, keys, _) = q.shape, k.shape
+    (batch, heads, length, depth), shared = q.shape, k.shape[1]
 
     def by_group(x: Value, y: Value) -> Value:
         stacked = g.reshape(x, (batch, shared, heads // shared * length, x.shape[3]))
@@ -101,7 +101,7 @@ def soft_cap(g: Builder, cap: float) -> Change | None:
 
 
 def rotated(g: Builder, x: Value, cos: Value, sin: Value, interleaved: int, width: int = 0) -> Value:
-    """Turns pairs among the first `width` features of [batch, heads, length, depth] by angles [batch, length, pairs]."""
+    """Turns pairs of the first `width` features of [batch, heads, length, depth] by angles [batch, length, pairs]."""
     width = width or 2 * cos.shape[-1]
     pairs = width // 2
     fits = cos.shape == sin.shape and cos.shape[-1] == pairs and width <= x.shape[3] and width % 2 == 0

@@ -24,6 +24,9 @@ FAILURES = {
         for dtype, axis, version in itertools.product(["float16", "float32", "float64"], [0, 1, -1], ["", "_ver18"])
     },
     **dict.fromkeys(["bernoulli_seed", "bernoulli_seed_expanded"], "it expects the draws of another generator"),
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts the overhang of ceil_mode as padding, which ONNX Runtime and PyTorch do not"
+    ),
     "attention_4d_causal_fp16_expanded": "rounding to float16 after each op puts two elements two steps off",
 }
 

@@ -15,9 +15,12 @@ from nnkit.ir import Array, Builder, DType, Shape, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT64, extremes, is_float
 from nnkit.ir.primitive import require
 
+_TIE = 1e-6
+"""A float32 scale may miss the middle between two neighbours by this much."""
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda place: np.ceil(place - 0.5),
-    "round_prefer_ceil": lambda place: np.floor(place + 0.5),
+    "round_prefer_floor": lambda place: np.ceil(place - 0.5 - _TIE),
+    "round_prefer_ceil": lambda place: np.floor(place + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -148,7 +151,7 @@ def resize(
     # Shrinking first and growing last keeps what lies between small; so does growing along outer axes last.
     for number, axis in sorted(changes.items(), key=lambda change: (change[1].factor, -change[0])):
         places = axis.places()
-        if np.array_equal(places, np.arange(axis.size)):
+        if axis.length == axis.size and axis.factor == 1 and axis.region == (0, 1):
             continue
         if mode == "nearest":
             y = g.gather(y, _nearest(axis, nearest_mode), number)
