@@ -11,6 +11,7 @@ from nnkit.compiler.plan import Stage
 from nnkit.frontends.model import Model
 from nnkit.frontends.source import SourceNode
 from nnkit.ir import Graph, Node, Value
+from nnkit.ir.primitives.movement import VIEWS
 from nnkit.ir.text import title
 
 Kind = Literal["input", "op", "output"]
@@ -110,6 +111,24 @@ def stage_diagram(stages: Sequence[Stage], outputs: Iterable[str], after: str | 
         results = {old: givers[new] for old, new in zip(first.outputs, graph.outputs) if new in givers}
         named.update((name, results[v]) for name, v in stage.tensors.items() if isinstance(v, Value) and v in results)
     return Diagram(tuple(inputs), tuple(ops), _outputs(outputs, named), removed)
+
+
+def counterpart(diagram: Diagram, box: Box) -> Box | None:
+    """The box that stands for one of another diagram: of those from its source node, the one that is most like it."""
+    if box.kind != "op":
+        return next((other for other in diagram.boxes if (other.kind, other.title) == (box.kind, box.title)), None)
+
+    def likeness(other: Box) -> tuple[bool, ...]:
+        works = isinstance(other.node, Node) and other.node.op not in (*VIEWS, "transfer")
+        return (
+            other.node is box.node,
+            (other.title, other.shape) == (box.title, box.shape),
+            works,
+            other.tensors == box.tensors,
+        )
+
+    related = [other for other in diagram.ops if box.name in other.sources or other.node is box.node]
+    return max(related, key=likeness, default=None)
 
 
 def _outputs(names: Iterable[str], givers: Mapping[str, Box]) -> tuple[Box, ...]:

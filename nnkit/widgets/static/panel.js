@@ -1,0 +1,115 @@
+// What every panel does in the browser: show the HTML that Python made, and report what the user does to it.
+// An element with `data-do` names a Python action, and `data-args` holds that action's arguments.
+
+const CHUNK = 4 << 20; // Jupyter's server refuses a message of over 10 MB
+const isTyped = (field) => field.matches("input[type=text], input[type=number], input[type=search]");
+
+/** Makes `live` look like `wanted`, keeping its nodes, so that focus, scrolling and half-typed text survive. */
+function morph(live, wanted) {
+  const olds = [...live.childNodes];
+  const news = [...wanted.childNodes];
+  olds.slice(news.length).forEach((node) => node.remove());
+  news.forEach((node, index) => {
+    const old = olds[index];
+    if (!old) live.append(node);
+    else if (old.nodeName !== node.nodeName || old.dataset?.key !== node.dataset?.key) old.replaceWith(node);
+    else if (node.nodeType !== Node.ELEMENT_NODE) old.nodeValue = node.nodeValue;
+    else if (!("keep" in node.dataset)) morphElement(old, node);
+  });
+}
+
+function morphElement(old, node) {
+  const { value, checked } = node;
+  const typing = old === document.activeElement && isTyped(old) && old.dataset.sent !== old.value;
+  if (node.nodeName === "DETAILS") node.open = old.open;
+  if (old.dataset.sent !== undefined) node.dataset.sent = old.dataset.sent;
+  for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  morph(old, node);
+  if (old.matches("input:not([type=file]), select") && !typing) Object.assign(old, { value, checked });
+}
+
+function sortBy(heading) {
+  const table = heading.closest("table");
+  const down = heading.getAttribute("aria-sort") !== "descending";
+  for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", down ? "descending" : "ascending");
+  const key = (row) => row.cells[heading.cellIndex]?.dataset.sort ?? row.cells[heading.cellIndex]?.textContent ?? "";
+  const order = (a, b) => (isNaN(a - b) ? a.localeCompare(b, undefined, { numeric: true }) : a - b);
+  const body = table.tBodies[0];
+  body.append(...[...body.rows].sort((a, b) => order(key(a), key(b)) * (down ? -1 : 1)));
+}
+
+async function copy(button, code) {
+  getSelection().selectAllChildren(code); // where the page may not write to the clipboard, Ctrl-C is one key away
+  const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  if (!copied) return;
+  getSelection().removeAllRanges();
+  button.classList.add("nk-copied");
+  setTimeout(() => button.classList.remove("nk-copied"), 1500);
+}
+
+function save(name, bytes) {
+  const link = Object.assign(document.createElement("a"), { download: name });
+  link.href = URL.createObjectURL(new Blob([bytes]));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+function renderPanel({ model, el }) {
+  const root = el.appendChild(document.createElement("div"));
+  root.className = "nk-panel";
+  let wantsFile = false; // a panel may be on show twice, and only the view that asked should save
+
+  const send = (source, ...values) =>
+    model.send({ action: source.dataset.do, args: [...JSON.parse(source.dataset.args ?? "[]"), ...values] });
+
+  async function upload(field) {
+    const [file] = field.files;
+    const args = [...JSON.parse(field.dataset.args ?? "[]"), file.name];
+    const action = field.dataset.do;
+    for (let start = 0; start === 0 || start < file.size; start += CHUNK) {
+      const bytes = await file.slice(start, start + CHUNK).arrayBuffer();
+      model.send({ action, args, start, size: file.size }, undefined, [bytes]);
+    }
+    field.value = "";
+  }
+
+  root.addEventListener("click", ({ target }) => {
+    const button = target.closest("button");
+    if (button?.dataset.do) {
+      wantsFile ||= "saves" in button.dataset;
+      send(button);
+    } else if (button?.dataset.copy) copy(button, root.querySelector(button.dataset.copy));
+    else if (target.closest("thead th")) sortBy(target.closest("th"));
+  });
+  root.addEventListener("change", ({ target: field }) => {
+    if (!field.dataset.do || field.type === "search") return;
+    if (field.type === "file") return field.files.length && upload(field);
+    field.dataset.sent = field.value;
+    send(field, field.type === "checkbox" ? field.checked : field.value);
+  });
+
+  root.addEventListener("pointerenter", () => {
+    if (root.querySelector("[data-notebook]")) model.send({ action: "refresh", args: [] }); // it may have new variables
+  });
+
+  function show() {
+    const wanted = document.createElement("template");
+    wanted.innerHTML = model.get("html");
+    morph(root, wanted.content);
+  }
+  model.on("change:html", show);
+  model.on("msg:custom", (message, buffers) => {
+    if (message.restore) show();
+    else if (wantsFile) save(message.save, buffers[0]);
+    wantsFile = false;
+  });
+  show();
+
+  // The still picture that follows the widget is for readers who have no kernel.
+  const style = el.appendChild(document.createElement("style"));
+  const still = `.nk-still-${model.get("family")}`;
+  style.textContent = `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`;
+  return root;
+}

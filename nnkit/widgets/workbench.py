@@ -1,0 +1,106 @@
+"""`Workbench`: every panel, on one bench."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ipywidgets
+
+from nnkit.compiler.plan import Plan
+from nnkit.config import Config
+from nnkit.runtime.session import Session
+from nnkit.views.blocks import Block, Row, Section, View
+from nnkit.widgets.bench import Bench
+from nnkit.widgets.controls import ControlsPanel
+from nnkit.widgets.debug import DebugPanel
+from nnkit.widgets.graph import GraphPanel
+from nnkit.widgets.hardware import HardwarePanel
+from nnkit.widgets.header import HeaderPanel
+from nnkit.widgets.history import HistoryPanel
+from nnkit.widgets.inspector import InspectorPanel
+from nnkit.widgets.panel import Stilled
+from nnkit.widgets.profile import ProfilePanel
+from nnkit.widgets.run import RunPanel
+
+
+class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
+    """Its `session`, `plan` and `outputs` wait for the work in the background, so they are those on show."""
+
+    def __init__(self, model: Any = None, feeds: Any = None, **options: Any) -> None:
+        self.bench = Bench(model, feeds, **options)
+        self.family = uuid.uuid4().hex
+        self.header = HeaderPanel(self, family=self.family)
+        self.controls = ControlsPanel(self, family=self.family)
+        self.graph = GraphPanel(self, family=self.family)
+        self.inspector = InspectorPanel(self, family=self.family)
+        self.panels = {
+            "Run": RunPanel(self, family=self.family),
+            "History": HistoryPanel(self, family=self.family),
+            "Profile": ProfilePanel(self, family=self.family),
+            "Debug": DebugPanel(self, family=self.family),
+            "Hardware": HardwarePanel(self, family=self.family),
+        }
+        """Those in the tabs."""
+        self.tabs = ipywidgets.Tab([*self.panels.values()], titles=[*self.panels])
+        self.tabs.observe(lambda change: self.tabs.children[change.new].shown(), "selected_index")
+        areas = {"header": self.header, "controls": self.controls, "graph": self.graph, "inspector": self.inspector}
+        for name, widget in (areas | {"tabs": self.tabs}).items():
+            widget.add_class(f"nk-area-{name}")
+        # A box cannot lay itself out by its own width, so the grid lies in one that measures it.
+        super().__init__([ipywidgets.Box([*areas.values(), self.tabs]).add_class("nk-grid")])
+        self.add_class("nk-workbench")
+
+    def still(self) -> Sequence[Block | None]:
+        model, bench = self.bench.model, self.bench
+        beside = View("", [*self.inspector.still(), *self.panels["Run"].still()])
+        blocks = [
+            Row([View("", self.graph.still()), beside]),
+            Section("History", self.panels["History"].still()) if len(bench.runs) > 1 else None,
+        ]
+        return [View(f"Workbench: {model.name if model else 'no model'}", blocks, repr(bench.config))]
+
+    @property
+    def config(self) -> Config:
+        return self.bench.config
+
+    @property
+    def session(self) -> Session | None:
+        """`None` if the model or the options give none; `errors` then says why."""
+        self.wait()
+        return self.bench.session
+
+    @property
+    def plan(self) -> Plan | None:
+        self.wait()
+        return self.bench.plan
+
+    @property
+    def outputs(self) -> Mapping[str, Any] | None:
+        """Of the latest run."""
+        self.wait()
+        return self.bench.latest and self.bench.latest.outputs
+
+    @property
+    def errors(self) -> list[str]:
+        self.wait()
+        return self.bench.errors
+
+    def configure(self, config: Config | None = None, /, **options: Any) -> None:
+        """Sets controls, by the options' names."""
+        self.bench.configure(config, **options)
+
+    def run(self) -> None:
+        """Presses Run, and waits."""
+        self.bench.run()
+        self.wait()
+
+
+def explore(model: Any = None, feeds: Any = None, **options: Any) -> Workbench:
+    """The workbench, on anything that `nnkit.load` takes or on a session. By default it opens "sample:digits".
+
+    `feeds` is one feed or a list of them. `labels` names a classifier's classes, and `config` and any options are
+    those of `nnkit.compile`.
+    """
+    return Workbench(model, feeds, **options)
