@@ -258,12 +258,21 @@ class Builder(ABC):
         return self.emit("normalize", x, axes=self.axes(axes, x.rank), epsilon=float(epsilon), center=center)
 
     def attention(
-        self, q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, nan_to_zero: bool = False
+        self,
+        q: Value,
+        k: Value,
+        v: Value,
+        mask: Value | None = None,
+        *,
+        scale: float,
+        nan_to_zero: bool = False,
+        floor: float | None = None,
     ) -> Value:
         """softmax(scale * q @ k.T + mask) @ v on [batch, heads, length, depth]."""
         masks = [] if mask is None else [self.with_rank(mask, 4)]
         precision = self.precision if q.dtype == FLOAT32 else "float32"
-        return self.emit("attention", q, k, v, *masks, scale=float(scale), nan_to_zero=nan_to_zero, precision=precision)
+        attrs = {"scale": float(scale), "nan_to_zero": nan_to_zero, "floor": floor, "precision": precision}
+        return self.emit("attention", q, k, v, *masks, **attrs)
 
     def host(
         self, function: Callable[..., Any], inputs: Sequence[Value], types: Sequence[Type], *, pure: bool = True

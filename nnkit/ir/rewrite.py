@@ -140,6 +140,17 @@ def rewrite(graph: Graph, rule: Rule, ops: Collection[str] | None = None) -> Gra
         return g.sweep(rule, ops)
 
 
+def in_turn(graph: Graph, *sweeps: Callable[[Graph], Graph]) -> Graph:
+    """Several sweeps as one pass: the result has the lineage of them all."""
+    lineage: dict[Value, Value | Node] = {}
+    result = graph
+    for sweep in sweeps:
+        before, result = result, sweep(result)
+        if result is not before:
+            lineage.update(result.lineage)
+    return graph if result is graph else Graph(result.inputs, result.nodes, result.outputs, lineage)
+
+
 def without_unused(
     inputs: tuple[Value, ...], nodes: Sequence[Node], outputs: tuple[Value, ...], also: Iterable[Value] = ()
 ) -> Graph:

@@ -2,7 +2,7 @@
 
 from nnkit.ir.graph import Graph, Node, Value
 
-_USUAL = {"precision": "float32", "algorithm": "auto", "groups": 1, "nan_to_zero": False}
+_USUAL = {"precision": "float32", "algorithm": "auto", "groups": 1, "nan_to_zero": False, "floor": None}
 
 
 def title(node: Node) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.ir.rewrite import Pass, Rewriter, joined_sources, name_input, rewrite
+from nnkit.ir.rewrite import Pass, Rewriter, in_turn, joined_sources, name_input, rewrite
 from nnkit.passes.axes import Order, carried, essential, inverse, moves_nothing, natural, permuted
 from nnkit.passes.matching import reshaped
 
@@ -190,11 +190,12 @@ def _as_reshape(g: Rewriter, node: Node) -> Value | None:
 def _run(graph: Graph) -> Graph:
     if "transpose" not in graph.ops:
         return graph
-    sunk = rewrite(graph, _Sinker(graph), {"transpose", "reshape", "matmul", *_ANY_ORDER, *_INDEXED})
-    tidy = rewrite(sunk, _as_reshape, ("transpose", "reshape"))
-    if sunk is graph or tidy is sunk:
-        return tidy
-    return Graph(tidy.inputs, tidy.nodes, tidy.outputs, {**sunk.lineage, **tidy.lineage})
+    ops = {"transpose", "reshape", "matmul", *_ANY_ORDER, *_INDEXED}
+    return in_turn(
+        graph,
+        lambda graph: rewrite(graph, _Sinker(graph), ops),
+        lambda graph: rewrite(graph, _as_reshape, ("transpose", "reshape")),
+    )
 
 
 layout = Pass("layout", _run, "Sinks and cancels transposes, so that tensors stay channels-last between convolutions.")

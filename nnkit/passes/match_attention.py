@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from nnkit.ir import Graph, Node, Shape, Value
-from nnkit.ir.dtypes import FLOAT32, FLOAT64
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
 from nnkit.passes.axes import rebroadcast
 from nnkit.passes.matching import Scalar, as_scalar, reshaped, scalar, transposed, unbroadcast
@@ -13,8 +14,7 @@ from nnkit.passes.matching import Scalar, as_scalar, reshaped, scalar, transpose
 _LONGEST = 8
 """Most nodes to look through for a product or a scale, which keeps the pass linear in time."""
 
-_SWALLOWS = {FLOAT32: -1e30, FLOAT64: -1e300}
-"""A fill so low that adding a score to it changes nothing."""
+_SWALLOWS_ANY_SCORE = -1e29
 
 
 @dataclass
@@ -102,33 +102,34 @@ def _laid_over(g: Rewriter, mask: Value, scores: Shape, shape: Shape) -> Value:
     return reshaped(g, g.broadcast(mask, expanded), sizes)
 
 
-def _masked(g: Rewriter, scores: _Scores, k: Value, shape: Shape) -> tuple[Value, Value | None, float] | None:
-    """The keys, the additive mask and the scale that do what the steps between product and softmax do."""
+def _masked(g: Rewriter, scores: _Scores, shape: Shape) -> tuple[Value | None, float, float | None] | None:
+    """The mask, the scale and the floor that do what the steps between product and softmax do."""
     mask: Value | None = None
-    scale = 1.0
+    scale, fills, added = 1.0, [], 0.0  # `added` bounds the size of all that is added to a score
     for step, x in scores.steps:
         if factor := _scale_of(step):
-            mask, scale = mask and mask * factor, scale * factor
+            mask, scale, added = mask and mask * factor, scale * factor, added * factor
+            fills = [fill * factor for fill in fills]
         elif step.op == "add":
             other = step.operands[step.operands[0] is x]
             term = _laid_over(g, other, x.shape, shape) if isinstance(other, Value) else g.full([1] * 4, other, x.dtype)
-            mask = mask + term if mask else term
+            if peak := float(np.abs(term.data).max()) if term.constant else math.inf:
+                mask, added = mask + term if mask else term, added + peak
         else:
             condition, a, b = step.operands
             fill = b if a is x else a
-            if not isinstance(condition, Value) or isinstance(fill, Value):
+            if not isinstance(condition, Value) or isinstance(fill, Value) or not fill <= -1:
                 return None
-            kept = _laid_over(g, condition, x.shape, shape)
-            kept = kept if a is x else ~kept
-            if kept.shape[2] == 1 and kept.shape[1] in (1, k.shape[1]):
-                # A hidden key becomes zeros, so that its score is the fill itself, whatever the key held.
-                k = g.where(transposed(g, kept, (0, 1, 3, 2)), k, 0)
-            elif not fill <= _SWALLOWS.get(x.dtype, -math.inf):
-                return None
-            mask = g.where(kept, mask or g.full([1] * 4, 0, x.dtype), fill)
-    if mask and mask.constant and not mask.data.any():
-        mask = None
-    return k, mask, scale
+            condition = _laid_over(g, condition, x.shape, shape)
+            if not condition.constant or (condition.data != (a is x)).any():
+                shown = mask or g.full([1] * 4, 0, x.dtype)
+                mask = g.where(condition, shown, fill) if a is x else g.where(condition, fill, shown)
+                fills.append(fill)
+    if not fills:
+        return mask, scale, None
+    # The floor must part the fills from what is only added, unless to add that is as good as to replace.
+    floor = max(fills) / 2
+    return (mask, scale, floor) if added < -floor or floor < _SWALLOWS_ANY_SCORE else None
 
 
 def _weights(g: Rewriter, value: Value) -> tuple[Node, bool, list[Node]] | None:
@@ -175,12 +176,12 @@ def _match(g: Rewriter, node: Node) -> Value | None:
         q, k, v = (reshaped(g, x, (*lead, *x.shape[-2:])) for x in (q, k, v))
     if (few_k := _shared_heads(g, k)).shape[1] == (few_v := _shared_heads(g, v)).shape[1]:
         k, v = few_k, few_v
-    if not (masked := _masked(g, scores, k, (*lead, *product.shape[-2:]))):
+    if not (masked := _masked(g, scores, (*lead, *product.shape[-2:]))):
         return None
-    k, mask, scale = masked
+    mask, scale, floor = masked
     g.sources, g.precision = sources, node.attrs["precision"]
     g.absorb(*q_nodes, *k_nodes, *scores.nodes, softmax, *after)
-    result = g.attention(q, k, v, mask, scale=scale * q_scale * k_scale, nan_to_zero=nan_to_zero)
+    result = g.attention(q, k, v, mask, scale=scale * q_scale * k_scale, nan_to_zero=nan_to_zero, floor=floor)
     g.sources = sources
     return g.reshape(result, node.output.shape)
 

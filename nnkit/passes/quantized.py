@@ -12,7 +12,7 @@ from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.primitives.integer import BYTES
 from nnkit.ir.quantisation import dequantize, integer_conv, integer_matmul
 from nnkit.ir.recorder import decompose
-from nnkit.ir.rewrite import Pass, Rewriter, rewrite
+from nnkit.ir.rewrite import Pass, Rewriter, in_turn, rewrite
 
 _MAX_DEPTH = 2**31 // 255**2
 """A longer sum might overflow int32, which the floats that the model asks for would not."""
@@ -73,11 +73,11 @@ def _run(graph: Graph) -> Graph:
     if graph.ops.isdisjoint(("quantize", "dequantize")):
         return graph
     ops = ("transpose", "reshape", "slice", "gather", "pool", "quantize", "conv", "matmul")
-    integers = rewrite(graph, _use_integers, ops)
-    lowered = rewrite(integers, decompose, ("quantize", "dequantize"))
-    if integers is graph or lowered is integers:
-        return lowered
-    return Graph(lowered.inputs, lowered.nodes, lowered.outputs, {**integers.lineage, **lowered.lineage})
+    return in_turn(
+        graph,
+        lambda graph: rewrite(graph, _use_integers, ops),
+        lambda graph: rewrite(graph, decompose, ("quantize", "dequantize")),
+    )
 
 
 quantized = Pass("quantized", _run, "Runs on integers the products whose operands are both dequantised.")

@@ -52,12 +52,21 @@ def _attention_cost(node: Node) -> int:
 
 @composite(_attention_type, multiply_adds=_attention_cost)
 def attention(
-    g: Builder, q: Value, k: Value, v: Value, *mask: Value, scale: float, nan_to_zero: bool, precision: str
+    g: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    *mask: Value,
+    scale: float,
+    nan_to_zero: bool,
+    floor: float | None,
+    precision: str,
 ) -> Value:
     """softmax(scale * q @ k.T + mask) @ v on [batch, heads, length, depth].
 
     Consecutive query heads may share a head of keys and values. With `nan_to_zero`, a row whose softmax is NaN, as
-    that of a wholly masked row is, gets weights of zero. `precision` is that of both products.
+    that of a wholly masked row is, gets weights of zero. With a `floor`, an entry of the mask that is at or below it
+    replaces the score, whatever that is, instead of being added to it. `precision` is that of both products.
     """
     g.precision = precision
     dtype, (batch, heads, length, depth), (_, shared, keys, _) = q.dtype, q.shape, k.shape
@@ -65,7 +74,9 @@ def attention(
     stacked = (batch, shared, heads // shared * length)
     scores = g.reshape(q, (*stacked, depth)) @ g.transpose(k, (0, 1, 3, 2))
     scores = g.reshape(scores, (batch, heads, length, keys)) * scale
-    weights = g.softmax(scores + biases[0] if biases else scores, 3)
+    for bias in biases:
+        scores = scores + bias if floor is None else g.where(bias <= floor, bias, scores + bias)
+    weights = g.softmax(scores, 3)
     if nan_to_zero:
         weights = g.where(g.map("isnan", weights), 0, weights)
     return g.cast(g.reshape(g.reshape(weights, (*stacked, keys)) @ v, (batch, heads, length, v.shape[3])), dtype)
