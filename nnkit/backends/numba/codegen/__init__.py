@@ -1,0 +1,1 @@
+"""From Python functions to machine code in this process. Raw LLVM stays in here."""

@@ -1,0 +1,58 @@
+"""The vector instructions that kernels are built for."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from nnkit.errors import ConfigError
+
+_NEEDS = {
+    "avx512": ("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx2", "fma"),
+    "avx2": ("avx2", "fma"),
+    "simd128": (),
+}
+_OPTIONAL = {"avx512": ("avx512vnni", "avx512bf16"), "avx2": ("avxvnni",), "simd128": ("sse4.2", "neon", "dotprod")}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    features: tuple[str, ...]
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 values fill a vector."""
+        return {"avx512": 16, "avx2": 8, "simd128": 4}[self.name]
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.name == "avx512" or "neon" in self.features else 16
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a load or store of part of a vector costs no more than a whole one."""
+        return self.name == "avx512"
+
+    @property
+    def widest_tile(self) -> int:
+        """In vectors."""
+        return self.registers // 8
+
+    def tile_height(self, vectors: int) -> int:
+        """The rows of accumulators that leave registers for one row of weights, and for each row's address."""
+        return min(8, (self.registers - 2 - vectors) // vectors)
+
+
+@cache
+def find_target(name: str) -> Target:
+    """The target for a value of the option `cpu_target`."""
+    has = {feature for feature, present in llvm.get_host_cpu_features().items() if present}
+    possible = [target for target, needs in _NEEDS.items() if has.issuperset(needs)]
+    if name == "auto":
+        return find_target(possible[0])
+    if name not in possible:
+        raise ConfigError(f"option cpu_target: this CPU has no {name}; choose from auto, {', '.join(possible)}")
+    features = (*_NEEDS[name], *(feature for feature in _OPTIONAL[name] if feature in has))
+    return Target(name, llvm.get_process_triple(), features)

@@ -1,0 +1,78 @@
+"""Winograd convolution, a block of tiles at a time, so that all three phases work in the thread's own cache."""
+
+from typing import NamedTuple
+
+from nnkit.backends.numba.codegen.closures import Field, call, word
+
+
+class Winograd(NamedTuple):
+    transform_input: Field
+    multiply: Field
+    transform_outputs: Field
+    """One kernel for full panels, and one for the last."""
+    redo: Field
+    weights: Field
+    place_weights: Field
+    """The bytes of weights for one place of one panel."""
+    input_rows: Field
+    product_rows: Field
+    place_step: Field
+    panel_bytes: Field
+    """The scratch holds flags, then inputs as [place, tile, channel], products as [tile, place, panel], and the rest."""
+    inputs_offset: Field
+    products_offset: Field
+    rest_offset: Field
+    tiles: Field
+    blocks: Field
+    panels: Field
+    span: Field
+
+
+def winograd(p: Winograd, task: int, scratch: int) -> None:
+    block, group = divmod(task, (p.panels + p.span - 1) // p.span)
+    first = block * p.tiles // p.blocks
+    count = (block + 1) * p.tiles // p.blocks - first
+    inputs, products, rest = scratch + p.inputs_offset, scratch + p.products_offset, scratch + p.rest_offset
+    panels = range(group * p.span, min((group + 1) * p.span, p.panels))
+
+    call(p.transform_input, first, count, inputs, scratch)
+    for panel in panels:
+        for place in range(36):
+            source, target = inputs + place * p.place_step, products + place * p.panel_bytes
+            weights = p.weights + (panel * 36 + place) * p.place_weights
+            call(p.multiply, 0, source, p.input_rows, count, weights, target, p.product_rows, 0, rest)
+        column = panel * p.panel_bytes // 4
+        call(word(p.transform_outputs, int(panel == p.panels - 1)), first, count, products, column)
+    for index in range(count):
+        if word(scratch, index):
+            call(p.redo, first + index, panels.start, panels.stop, inputs, rest)
+
+
+class Redo(NamedTuple):
+    copy: Field
+    layer: Field
+    source: Field
+    zeros: Field
+    patches: Field
+    pixels: Field
+    channels: Field
+    origins: Field
+    """Of the 16 windows in a dense patch."""
+    weights: Field
+    target: Field
+    target_rows: Field
+
+
+def redo(p: Redo, tile: int, first_panel: int, last_panel: int, patch: int, scratch: int) -> None:
+    """Computes a tile directly, from a copy of its patch."""
+    for place in range(36):
+        offset = word(p.patches, tile * 36 + place)
+        call(p.copy, p.zeros if offset < 0 else p.source + offset, patch + place * p.channels * 4, 1, p.channels)
+    for panel in range(first_panel, last_panel):
+        for start in range(0, 16, 4):
+            row, count = word(p.pixels, tile * 16 + start), 0
+            while count < 4 and word(p.pixels, tile * 16 + start + count) >= 0:
+                count += 1
+            if count:
+                origins, rows = p.origins + start * 8, p.target_rows + row * 8
+                call(p.layer, panel, patch, origins, count, p.weights, p.target, rows, row, scratch)

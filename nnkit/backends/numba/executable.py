@@ -1,0 +1,123 @@
+"""A partition as one native call that walks a table of launches."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import itertools
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit.backends.base import Executable, Partition, blame
+from nnkit.backends.memory import Frame, aligned_empty
+from nnkit.backends.numba.codegen.closures import Closure, Field, driver
+from nnkit.backends.numba.drivers.team import Walk, walk
+from nnkit.backends.numba.ops import lower
+from nnkit.backends.numba.schedule import Launch, Schedule, ceil_div
+from nnkit.backends.numba.table import Table, address_of
+from nnkit.ir import Array
+from nnkit.ir.primitives.movement import index_error
+
+if TYPE_CHECKING:
+    from nnkit.backends.numba import NumbaBackend
+
+SLICE_CYCLES = 40_000_000
+"""After about this much work on each thread, a run returns to Python, because only there can Ctrl-C be seen."""
+
+_WALK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 7)
+_CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
+
+
+class _Local(threading.local):
+    workspace = aligned_empty(0)
+    """It belongs to the calling thread rather than to a plan, so that all plans use the same warm memory."""
+
+
+_local = _Local()
+
+
+class NativeExecutable(Executable):
+    def __init__(self, backend: NumbaBackend, partition: Partition) -> None:
+        super().__init__(backend, partition)
+        schedule = Schedule(partition.memory, backend.target, backend.team.size)
+        self._descriptions: list[str] = []
+        self._starts = [0]
+        """The first launch of each node, and the end of the last."""
+        launches: list[Launch] = []
+        words: list[Field] = []
+        for node in partition.nodes:
+            known = len(schedule.launches)
+            self._descriptions.append(lower(schedule, node))
+            for launch in schedule.launches[known:]:
+                for first, piece in _pieces(launch):
+                    launches.append(piece)
+                    words += (piece.closure, first, piece.tasks, piece.threads)
+            self._starts.append(len(launches))
+
+        self._pauses = _pauses(launches)
+        self._team = backend.team if any(launch.threads > 1 for launch in launches) else None
+        self._workspace_size = schedule.temporary_size + schedule.scratch_size * (
+            backend.team.size if self._team else 1
+        )
+        self._table = Table()
+        self._table.add(steps := tuple(words))
+        relocations = np.array(self._table.relocations, np.int64)
+        clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value
+        layout = schedule.temporary_size, schedule.scratch_size, tuple.__basicsize__, object.__basicsize__
+        root: Closure = driver(walk, Walk(steps, relocations, len(relocations), *layout, clock))
+        self._root = 8 * self._table.add(root)
+        code = backend.addresses(self._table.kernels)
+        self._table.link(code)
+        self._walk = _WALK(code[root.kernel])
+
+    def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
+        bound = frame.state.get(self)
+        if bound is None:
+            words = self._table.copy()
+            bound = frame.state[self] = address_of(words), words
+        table, workspace, team = bound[0], _local.workspace, self._team
+        if len(workspace) < self._workspace_size:
+            workspace = _local.workspace = aligned_empty(self._workspace_size)
+        arrays = (workspace, frame.arena, *frame.external)
+        first, last = self._starts[start], self._starts[stop]
+        times = None if stamps is None else np.empty(self._starts[-1] + 1, np.int64)
+        clock = None if times is None else address_of(times)
+        while True:
+            end = min(last, self._pauses[bisect.bisect(self._pauses, first)])
+            if team and not team.lock.locked():  # a caller that finds the workers busy runs alone
+                with team.lock:
+                    team.wake()
+                    first = self._walk(table + self._root, table, id(arrays), first, end, team.address, clock)
+            else:
+                first = self._walk(table + self._root, table, id(arrays), first, end, None, clock)
+            if first != end:
+                _, index, size = workspace[:24].view(np.int64).tolist()
+                raise blame(self.partition.nodes[bisect.bisect(self._starts, first) - 1], index_error(index, size))
+            if first == last:
+                break
+        if stamps is not None and times is not None:
+            edges = times[self._starts[start : stop + 1]]
+            stamps[start:stop, 0], stamps[start:stop, 1] = edges[:-1], edges[1:]
+
+    def describe(self, index: int) -> str:
+        return self._descriptions[index]
+
+
+def _pieces(launch: Launch) -> list[tuple[int, Launch]]:
+    """A launch as ones that fit a slice, each with its first task."""
+    count = 1 + int(launch.cycles / launch.threads // SLICE_CYCLES)
+    size = ceil_div(ceil_div(launch.tasks, count), launch.threads) * launch.threads
+    spans = [(first, min(size, launch.tasks - first)) for first in range(0, launch.tasks, size)]
+    return [
+        (first, Launch(launch.closure, n, min(n, launch.threads), launch.cycles * n / launch.tasks))
+        for first, n in spans
+    ]
+
+
+def _pauses(launches: list[Launch]) -> list[int]:
+    """The launches before which a run returns to Python, and then one that never comes."""
+    slices = [total // SLICE_CYCLES for total in itertools.accumulate(each.cycles / each.threads for each in launches)]
+    return [*(index for index in range(1, len(slices)) if slices[index] != slices[index - 1]), sys.maxsize]

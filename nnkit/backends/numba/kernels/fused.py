@@ -1,0 +1,95 @@
+"""A formula inside a kernel, and how it reaches its operands.
+
+Kernels see every tensor as rows: a table gives the byte offset of each row, whatever the rank, strides or broadcasting
+of the axes that it covers. Only the last axis is left to the kernel.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from nnkit.backends.numba.codegen.vectors import Code, Reg
+from nnkit.backends.numba.kernels.maths import implementation
+from nnkit.ir.dtypes import DType
+from nnkit.ir.formula import Formula
+
+OPERAND_WORDS = 3
+"""An operand in a kernel's table: its address, its table of rows, and the bytes from one column to the next."""
+
+_CHEAP = frozenset({"add", "sub", "mul", "max", "min", "cast", "round"})
+
+
+class Access(NamedTuple):
+    by_row: bool
+    """Whether the operand differs from row to row."""
+    columns: Literal["same", "adjacent", "strided"]
+
+
+@dataclass(frozen=True)
+class Fused:
+    """The formula's arguments are `given` ones from the kernel, then operands in memory, then numbers.
+
+    The numbers were its literals. They follow the operands in the table, so that one kernel serves all their values.
+    """
+
+    formula: Formula
+    given: int
+    operands: tuple[Access, ...]
+
+    @property
+    def is_cheap(self) -> bool:
+        return len(self.formula.ops) <= 6 and _CHEAP.issuperset(self.formula.ops)
+
+    def __repr__(self) -> str:
+        """Exact, since it is part of a kernel's key in the cache."""
+        places = {term: place for place, term in enumerate(self.formula.terms)}
+        terms = [(t.op, t.dtype.name, t.value, *[places[operand] for operand in t.operands]) for t in places]
+        return repr((terms, self.given, self.operands))
+
+
+class Evaluator:
+    def __init__(self, code: Code, fused: Fused, table: Reg) -> None:
+        self.code, self.fused = code, fused
+        self._entries = [
+            [code.word(table, OPERAND_WORDS * index + part) for part in range(OPERAND_WORDS)]
+            for index in range(len(fused.operands))
+        ]
+        self._numbers: dict[int, Reg] = {}
+        first = fused.given + len(fused.operands)
+        for term in fused.formula.terms:
+            if term.op == "arg" and term.value >= first:
+                address = table + 8 * (OPERAND_WORDS * len(fused.operands) + term.value - first)
+                number = self._numbers[term.value] = code.broadcast(address, term.dtype)
+                number.is_number = True
+
+    def starts(self, row: Reg) -> list[Reg]:
+        """The address of each operand's row."""
+        return [
+            address + self.code.word(rows, row) if access.by_row else address
+            for (address, rows, _), access in zip(self._entries, self.fused.operands)
+        ]
+
+    def __call__(self, starts: list[Reg], column: Reg, mask: Reg | None, *given: Reg) -> Reg:
+        """One vector of results."""
+
+        def render(term: Formula, operands: list[Reg]) -> Reg:
+            if term.op == "literal":
+                return self.code.constant(term.value, term.dtype)
+            if term.op != "arg":
+                function = implementation(term)
+                assert function
+                return function(*operands)
+            if term.value < len(given):
+                return given[term.value]  # type: ignore[no-any-return]
+            if term.value in self._numbers:
+                return self._numbers[term.value]
+            return self._load(term.value - len(given), term.dtype, starts, column, mask)
+
+        return self.fused.formula.fold(render)
+
+    def _load(self, index: int, dtype: DType, starts: list[Reg], column: Reg, mask: Reg | None) -> Reg:
+        columns, step = self.fused.operands[index].columns, self._entries[index][2]
+        if columns == "same":
+            return self.code.broadcast(starts[index], dtype)
+        if columns == "adjacent":
+            return self.code.load(starts[index] + column * dtype.itemsize, dtype, mask)
+        return self.code.load(starts[index] + column * step, dtype, mask, step=step)

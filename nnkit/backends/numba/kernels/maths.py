@@ -1,0 +1,178 @@
+"""Each scalar op of a formula, on vectors. `nnkit.ir.scalar_ops` says what they must give."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from nnkit.backends.numba.codegen.vectors import Reg
+from nnkit.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from nnkit.ir.formula import Formula
+from nnkit.ir.scalar_ops import ERF_DENOMINATOR, ERF_LIMIT, ERF_NUMERATOR
+
+DTYPES = frozenset(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))  # noqa: SIM905
+
+# Fits to float32's precision, highest power first. exp(r) is 1 + r + r^2 * P(r) within ln(2) / 2 of zero.
+_EXP = (0.008312525452, 0.04189011513, 0.1666711447, 0.4999923178)
+# tanh(x) is x * P(x^2) / Q(x^2) within 9 of zero.
+_TANH_NUMERATOR = (1.335463587e-08, 2.060906155e-05, 0.003495586749, 0.1338102443, 0.9999999794)
+_TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.4671434002, 1)
+_LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
+
+
+def _extreme(name: str, beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg | float], Reg]:
+    def choose(a: Reg, other: Reg | float) -> Reg:
+        b = a.like(other)
+        if a.dtype.kind != "f":
+            return a.apply(f"{'s' if a.dtype.kind == 'i' else 'u'}{name}", b)
+        if b.is_number:  # then one instruction keeps a NaN
+            a, b = b, a
+        chosen = beats(a, b).select(a, b)
+        return chosen if a.is_number else a.equals(a).select(chosen, a)
+
+    return choose
+
+
+maximum, minimum = _extreme("max", operator.gt), _extreme("min", operator.lt)
+
+
+def _clamp(x: Reg, low: float, high: float) -> Reg:
+    return minimum(maximum(x, low), high)
+
+
+def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+    total = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
+    """A whole n, and q with exp(x) = 2^n * (1 + q)."""
+    n = x.fma(1 / math.log(2), _ROUNDER) - _ROUNDER
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return n, r * _polynomial(r, (*_EXP, 1))
+
+
+def _scaled(x: Reg, n: Reg) -> Reg:
+    """x * 2^n."""
+    if x.code.target.name == "avx512":
+        return x.code.call("llvm.x86.avx512.mask.scalef.ps.512", FLOAT32, x.lanes, x, n, x, "i16 -1", "i32 4")
+    whole = (n + _ROUNDER).view(INT32) - int(np.float32(_ROUNDER).view(INT32))
+    half = whole >> 1  # in two steps, since 2^n itself may be out of range
+    return x * ((half + 127) << 23).view(FLOAT32) * ((whole - half + 127) << 23).view(FLOAT32)
+
+
+def exp(x: Reg) -> Reg:
+    """Results too small for a normal float are zero: making a subnormal one costs a hundred cycles."""
+    n, q = _exp_parts(_clamp(x, -87, 89))
+    return (x < -87).select(0, _scaled(q + 1, n))
+
+
+def _expm1(x: Reg) -> Reg:
+    n, q = _exp_parts(_clamp(x, -87, 89))
+    return n.equals(0).select(q, _scaled(q + 1, n) - 1)
+
+
+def _sigmoid(x: Reg) -> Reg:
+    y = _clamp(x, -89, 30)
+    n = y.fma(-1 / math.log(2), _ROUNDER) - _ROUNDER
+    r = n.fma(math.log(2), y)  # one step is exact enough, wherever the result is not tiny
+    return 1 / (_scaled(_polynomial(r, [c * (-1) ** (5 - power) for power, c in enumerate((*_EXP, 1, 1))]), n) + 1)
+
+
+def _log(x: Reg) -> Reg:
+    """With x = 2^n * m and m near 1, log(m) is twice the atanh of (m - 1) / (m + 1)."""
+    subnormal = x < 2.0**-126
+    bits = subnormal.select(x * 2.0**24, x).view(INT32)
+    exponent = (bits - int(np.float32(math.sqrt(0.5)).view(INT32))) >> 23
+    m = (bits - (exponent << 23)).view(FLOAT32)
+    n = cast(exponent, FLOAT32) - subnormal.select(x.like(24), 0)
+    s = (m - 1) / (m + 1)
+    result = n.fma(_LN2_HIGH, s.fma(_polynomial(s * s, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2)), n * _LN2_LOW))
+    special = (x < 0).select(math.nan, x.equals(0).select(-math.inf, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def _log1p(x: Reg) -> Reg:
+    """The quotient makes up for the rounding of 1 + x."""
+    y = x + 1
+    return (y.equals(1) | x.equals(math.inf)).select(x, _log(y) * (x / (y - 1)))
+
+
+def _odd_ratio(limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Callable[[Reg], Reg]:
+    """A function that is x * P(x^2) / Q(x^2) until it reaches 1 or -1, as it has a little past the limit."""
+
+    def function(x: Reg) -> Reg:
+        near = _clamp(x, -limit * 1.1, limit * 1.1)
+        square = near * near
+        return _clamp(near * _polynomial(square, numerator) / _polynomial(square, denominator), -1, 1)
+
+    return function
+
+
+def _div(a: Reg, b: Reg) -> Reg:
+    if a.dtype.kind == "f":
+        return a / b
+    # The instruction traps on a zero, and on the lowest integer over -1.
+    zero, negate = b.equals(0), b.equals(-1 if a.dtype.kind == "i" else 0)
+    return zero.select(0, negate.select(-a, a // (zero | negate).select(1, b)))
+
+
+def _abs(x: Reg) -> Reg:
+    return x.apply("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+def _rounding(intrinsic: str) -> Callable[[Reg], Reg]:
+    return lambda x: x.apply(intrinsic) if x.dtype.kind == "f" else x
+
+
+def cast(x: Reg, dtype: DType) -> Reg:
+    source = x.dtype
+    if dtype == BOOL:
+        return ~x.equals(0)
+    if source.kind == "f" and dtype.kind != "f":
+        # Out of range, a narrow integer wraps and a wide one is whatever the CPU gives, but never poison.
+        wide = INT32 if dtype.itemsize < 4 else INT64 if dtype == np.uint32 else dtype
+        whole = x.convert("fptoui" if wide.kind == "u" else "fptosi", wide)
+        return cast(x.code.emit(wide, x.lanes, f"freeze {whole}"), dtype)
+    if source.kind != "f" and dtype.kind == "f":
+        return x.convert("sitofp" if source.kind == "i" else "uitofp", dtype)
+    if dtype.itemsize > source.itemsize or source == BOOL:
+        return x.convert({"f": "fpext", "i": "sext"}.get(source.kind, "zext"), dtype)
+    if dtype.itemsize < source.itemsize:
+        return x.convert("fptrunc" if source.kind == "f" else "trunc", dtype)
+    return x.view(dtype)
+
+
+# fmt: off
+_ANY_DTYPE: Mapping[str, Callable[..., Reg]] = {
+    "max": maximum, "min": minimum, "where": Reg.select,
+    "eq": Reg.equals, "lt": operator.lt, "le": operator.le,
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert,
+}
+_NUMBERS: Mapping[str, Callable[..., Reg]] = _ANY_DTYPE | {  # type: ignore[operator]
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": _div, "neg": operator.neg, "abs": _abs,
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x + 0)),
+    "floor": _rounding("floor"), "ceil": _rounding("ceil"), "round": _rounding("roundeven"),
+}
+_FLOATS: Mapping[str, Callable[..., Reg]] = _NUMBERS | {  # type: ignore[operator]
+    "sqrt": lambda x: x.apply("sqrt"), "isnan": lambda x: ~x.equals(x), "isinf": lambda x: _abs(x).equals(math.inf),
+}
+_FLOAT32: Mapping[str, Callable[..., Reg]] = _FLOATS | {  # type: ignore[operator]
+    "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p,
+    "tanh": _odd_ratio(9, _TANH_NUMERATOR, _TANH_DENOMINATOR),
+    "erf": _odd_ratio(ERF_LIMIT, ERF_NUMERATOR, ERF_DENOMINATOR),
+}
+# fmt: on
+
+
+def implementation(term: Formula) -> Callable[..., Reg] | None:
+    """The function that gives a term from its operands, if there is one for their dtype."""
+    dtype = term.operands[-1].dtype
+    if term.op == "cast":
+        return lambda x: cast(x, term.dtype)
+    return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _NUMBERS)).get(term.op)

@@ -1,0 +1,108 @@
+"""Kernels that move elements without changing them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.backends.numba.codegen.closures import Field
+from nnkit.backends.numba.codegen.vectors import Code, Reg
+from nnkit.backends.numba.kernels.maths import cast
+from nnkit.ir.dtypes import INT64, DType
+
+
+class Steps(NamedTuple):
+    """From one row to the next, in bytes."""
+
+    source: Field
+    target: Field
+
+
+def transpose(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg) -> None:
+    """Element [i, j] of the source becomes [j, i] of the target. They have four bytes.
+
+    A square of vectors is turned in registers: interleaving its two halves log2(lanes) times transposes it.
+    """
+    lanes, half = code.lanes, code.lanes // 2
+    zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+
+    def turn(i: Reg, j: Reg, *, whole: bool) -> None:
+        reads, writes = (None, None) if whole else (code.first_lanes(columns - j), code.first_lanes(rows - i))
+        lines = [i + r if whole else (i + r).apply("smin", rows - 1) for r in range(lanes)]
+        square = [code.load(source + line * p.source + j * 4, mask=reads) for line in lines]
+        for _ in range(lanes.bit_length() - 1):
+            square = [square[r].shuffle(square[r + half], picks) for r in range(half) for picks in zips]
+        for c, vector in enumerate(square):
+            with code.when(code.index(0) < (1 if whole else columns - j - c)):
+                code.store(target + (j + c) * p.target + i * 4, vector, writes)
+
+    for j in code.range(0, columns, lanes):
+        for i in code.range(0, rows, lanes):
+            whole = (i + lanes <= rows) & (j + lanes <= columns)
+            with code.when(whole):
+                turn(i, j, whole=True)
+            with code.when(~whole):
+                turn(i, j, whole=False)
+
+
+def copy(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, length: Reg, *, itemsize: int) -> None:
+    """So many rows of so many elements."""
+    dtype = np.dtype(f"u{itemsize}")
+    for row in code.range(0, rows):
+        for column, mask in code.along(0, length):
+            value = code.load(source + row * p.source + column * itemsize, dtype, mask)
+            code.store(target + row * p.target + column * itemsize, value, mask)
+
+
+class Fill(NamedTuple):
+    bits: Field
+
+
+def fill(code: Code, p: Fill, target: Reg, rows: Reg, count: Reg, *, vectors: int) -> None:
+    """Sets a few vectors at each of `count` offsets to one value of four bytes."""
+    value = p.bits.convert("trunc", np.dtype(np.int32)).spread()
+    for index in code.range(0, count):
+        address = target + code.word(rows, index)
+        for v in range(vectors):
+            code.store(address + v * code.vector_bytes, value)
+
+
+class Gather(NamedTuple):
+    source: Field
+    indices: Field
+    target: Field
+    size: Field
+    """Of the axis that the indices pick from."""
+    count: Field
+    inner: Field
+    """The elements that one index picks."""
+    fault: Field
+
+
+def gather(
+    code: Code,
+    p: Gather,
+    first: Reg,
+    last: Reg,
+    left: Reg,
+    right: Reg,
+    *,
+    itemsize: int,
+    index_dtype: DType,
+    single: bool,
+) -> None:
+    """Indices `left:right`, for each of `first:last` of the axes in front. A bad one is left at `fault`."""
+    dtype = np.dtype(f"u{itemsize}")
+    for outer in code.range(first, last):
+        for position in code.range(left, right):
+            given = cast(code.load(p.indices + position * index_dtype.itemsize, index_dtype, lanes=1), INT64)
+            index = (given < 0).select(given + p.size, given) if index_dtype.kind == "i" else given
+            valid = (index >= 0) & (index < p.size)
+            with code.when(~valid):
+                for place, value in enumerate((code.index(1), given, p.size)):
+                    code.store(p.fault + 8 * place, value)
+            with code.when(valid):
+                source = p.source + (outer * p.size + index) * p.inner * itemsize
+                target = p.target + (outer * p.count + position) * p.inner * itemsize
+                for column, mask in [(0, None)] if single else code.along(0, p.inner):
+                    value = code.load(source + column * itemsize, dtype, mask, lanes=1 if single else 0)
+                    code.store(target + column * itemsize, value, mask)

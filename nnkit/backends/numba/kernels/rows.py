@@ -1,0 +1,141 @@
+"""Kernels that work along rows: elementwise formulas, reductions, softmax and normalisation.
+
+All take a range of rows and a range of columns. Those that combine a row's elements ignore the second.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nnkit.backends.numba.codegen.closures import Field
+from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.kernels import maths
+from nnkit.backends.numba.kernels.fused import Evaluator, Fused
+from nnkit.backends.numba.kernels.tile import COMBINE, IDENTITIES
+from nnkit.ir.dtypes import FLOAT32
+
+Reader = Callable[[Reg, Reg | None], Reg]
+"""From a column and a mask to a vector."""
+
+_STRETCH = 64
+"""A sum starts afresh after this many vectors, so that its rounding errors stay small on long rows."""
+
+
+class Map(NamedTuple):
+    target: Field
+    target_rows: Field
+    target_step: Field
+    operands: Field
+
+
+def elementwise(
+    code: Code, p: Map, first: Reg, last: Reg, left: Reg, right: Reg, *, formula: Fused, strided: bool
+) -> None:
+    evaluate = Evaluator(code, formula, p.operands)
+    step = p.target_step if strided else None
+    for row in code.range(first, last):
+        starts, target = evaluate.starts(row), p.target + code.word(p.target_rows, row)
+        for column, mask in code.along(left, right):
+            address = target + column * (formula.formula.dtype.itemsize if step is None else step)
+            code.store(address, evaluate(starts, column, mask), mask, step=step)
+
+
+class Rows(NamedTuple):
+    source: Field
+    source_rows: Field
+    target: Field
+    target_rows: Field
+    length: Field
+    epilogue: Field
+    epsilon: Field = 0
+    """The bits of a float32."""
+
+
+def _combined(code: Code, kind: str, length: Reg, element: Reader) -> Reg:
+    """`element(column, mask)` combined over a row, in every lane."""
+    # A NaN need not survive softmax's maximum, since it spoils the sum anyway.
+    combine = (lambda a, b: (b > a).select(b, a)) if kind == "peak" else COMBINE[kind]
+    identity = code.constant(IDENTITIES["max" if kind == "peak" else kind])
+    total = Variable(identity)
+    for start in code.range(0, length, _STRETCH * code.lanes, never_empty=True):
+        part = Variable(identity)
+        for column, mask in code.along(start, length.apply("smin", start + _STRETCH * code.lanes)):
+            value = element(column, mask)
+            part.value = combine(part.value, value if mask is None else mask.select(value, identity))
+        total.value = combine(total.value, part.value)
+    return total.value.across(combine)
+
+
+def _reader(code: Code, address: Reg) -> Reader:
+    return lambda column, mask: code.load(address + column * 4, mask=mask)
+
+
+def reduce(code: Code, p: Rows, first: Reg, last: Reg, *, kind: str, epilogue: Fused) -> None:
+    evaluate = Evaluator(code, epilogue, p.epilogue)
+    for row in code.range(first, last):
+        total = _combined(code, kind, p.length, _reader(code, p.source + code.word(p.source_rows, row)))
+        result = evaluate(evaluate.starts(row), code.index(0), None, total)
+        code.store(p.target + code.word(p.target_rows, row), result.first())
+
+
+def _softmax_row(code: Code, read: Reader, target: Reg, length: Reg, *, nan_to_zero: bool = False) -> None:
+    peak = _combined(code, "peak", length, read)
+
+    def power(column: Reg, mask: Reg | None) -> Reg:
+        value = maths.exp(read(column, mask) - peak)
+        code.store(target + column * 4, value, mask)
+        return value
+
+    scale = 1 / _combined(code, "sum", length, power)
+    for column, mask in code.along(0, length):
+        value = code.load(target + column * 4, mask=mask) * scale
+        code.store(target + column * 4, scale.equals(scale).select(value, 0) if nan_to_zero else value, mask)
+
+
+def softmax(code: Code, p: Rows, first: Reg, last: Reg) -> None:
+    for row in code.range(first, last):
+        read = _reader(code, p.source + code.word(p.source_rows, row))
+        _softmax_row(code, read, p.target + code.word(p.target_rows, row), p.length)
+
+
+class Scores(NamedTuple):
+    length: Field
+    row_step: Field
+    prologue: Field
+
+
+def softmax_in_place(
+    code: Code, p: Scores, scores: Reg, first_row: Reg, count: Reg, *, prologue: Fused, nan_to_zero: bool
+) -> None:
+    """The softmax of a formula of the scores."""
+    evaluate = Evaluator(code, prologue, p.prologue)
+
+    def read(column: Reg, mask: Reg | None) -> Reg:
+        return evaluate(starts, column, mask, code.load(row + column * 4, mask=mask))
+
+    for index in code.range(0, count):
+        row, starts = scores + index * p.row_step, evaluate.starts(first_row + index)
+        _softmax_row(code, read, row, p.length, nan_to_zero=nan_to_zero)
+
+
+def normalize(code: Code, p: Rows, first: Reg, last: Reg, *, center: bool, epilogue: Fused) -> None:
+    """The variance is a second pass over the row, because the mean of squares would cancel."""
+    evaluate = Evaluator(code, epilogue, p.epilogue)
+    count = maths.cast(p.length, FLOAT32).spread()
+    epsilon = p.epsilon.view(FLOAT32).first().spread()
+
+    def normalize_row(row: Reg) -> None:
+        read = _reader(code, p.source + code.word(p.source_rows, row))
+        mean = _combined(code, "sum", p.length, read) / count if center else code.constant(0)
+
+        def square(column: Reg, mask: Reg | None) -> Reg:
+            deviation = read(column, mask) - mean
+            return deviation * deviation
+
+        scale = 1 / (_combined(code, "sum", p.length, square) / count + epsilon).apply("sqrt")
+        starts, target = evaluate.starts(row), p.target + code.word(p.target_rows, row)
+        for column, mask in code.along(0, p.length):
+            result = evaluate(starts, column, mask, (read(column, mask) - mean) * scale)
+            code.store(target + column * result.dtype.itemsize, result, mask)
+
+    for row in code.range(first, last):
+        normalize_row(row)

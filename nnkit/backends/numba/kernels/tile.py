@@ -1,0 +1,145 @@
+"""The register tile: the one kernel behind matrix products, convolutions, pooling and reductions across rows.
+
+It fills a *panel* of an output, a few vectors wide, a few rows at a time, and holds that tile in registers until its
+epilogue has been applied. Each output row has an origin in the source, and *taps* say what it reads from there. For a
+matrix product there is one tap, a whole row deep; for a convolution, one for each line of the window.
+
+A deep product is cut into passes, so that the weights of one pass stay in the cache while all rows use them. Meanwhile
+the weights of the next are prefetched, which hides the wait for main memory that dominates at small batches.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from nnkit.backends.numba.codegen.closures import Field
+from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.kernels.fused import Evaluator, Fused
+from nnkit.backends.numba.kernels.maths import maximum, minimum
+
+Operation = Literal["product", "depthwise", "sum", "prod", "max", "min"]
+
+IDENTITIES = {"product": 0.0, "depthwise": 0.0, "sum": -0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
+COMBINE: dict[str, Callable[[Reg, Reg], Reg]] = {
+    "sum": Reg.__add__,
+    "prod": Reg.__mul__,
+    "max": maximum,
+    "min": minimum,
+}
+
+CACHE_LINE = 64
+
+
+class Tile(NamedTuple):
+    taps: Field
+    """For each tap, its offset from the origin; and with `deep`, its length, both in bytes."""
+    passes: Field
+    """Where each pass starts in `taps` and in the weights, in bytes, and then where the last one ends."""
+    pass_count: Field
+    weight_step: Field
+    """From one row of weights to the next."""
+    width: Field
+    """The columns of the panel."""
+    epilogue: Field
+
+
+def tile(
+    code: Code,
+    p: Tile,
+    source: Reg,
+    origins: Reg,
+    count: Reg,
+    weights: Reg,
+    target: Reg,
+    target_rows: Reg,
+    first_row: Reg,
+    column: Reg,
+    scratch: Reg,
+    *,
+    operation: Operation,
+    vectors: int,
+    ragged: bool,
+    deep: bool,
+    many_passes: bool,
+    epilogue: Fused,
+) -> None:
+    """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
+
+    The last vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes.
+    """
+    size = code.vector_bytes
+    last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
+    masks = [None] * (vectors - 1) + [last_mask]
+    height = code.target.tile_height(vectors)
+    pace = (p.weight_step // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
+
+    def accumulate(sums: list[list[Variable]], starts: list[Reg], offset: Reg) -> None:
+        """Adds what lies at one offset from each row's origin, with the next row of weights."""
+        if operation in COMBINE:
+            for row, start in zip(sums, starts):
+                for v, total in enumerate(row):
+                    total.value = COMBINE[operation](total.value, code.load(start + offset + v * size, mask=masks[v]))
+            return
+        factors = [code.load(cursor.value + v * size) for v in range(vectors)]
+        cursor.value += p.weight_step
+        if operation == "product":
+            code.prefetch(ahead.value, 2)
+            ahead.value += pace
+        for row, start in zip(sums, starts):
+            shared = code.broadcast(start + offset) if operation == "product" else None
+            for v, total in enumerate(row):
+                x = code.load(start + offset + v * size, mask=masks[v]) if shared is None else shared
+                total.value = x.fma(factors[v], total.value)
+
+    def finish(sums: list[list[Variable]], row: Reg) -> None:
+        evaluate = Evaluator(code, epilogue, p.epilogue)
+
+        def finish_row(index: Reg, values: list[Reg]) -> None:
+            starts, address = evaluate.starts(first_row + index), target + code.word(target_rows, index)
+            for v, value in enumerate(values):
+                result = evaluate(starts, column + v * code.lanes, masks[v], value)
+                code.store(address + v * code.lanes * result.dtype.itemsize, result, masks[v])
+
+        if epilogue.is_cheap or len(sums) == 1:
+            for r, totals in enumerate(sums):
+                finish_row(row + r, [total.value for total in totals])
+        else:  # a loop frees the registers for the formula, and its code is written once
+            spilled = code.buffer(len(sums) * vectors * size)
+            save(sums, spilled)
+            for index in code.range(0, len(sums), never_empty=True):
+                finish_row(row + index, [code.load(spilled + (index * vectors + v) * size) for v in range(vectors)])
+
+    def save(sums: list[list[Variable]], address: Reg) -> None:
+        for place, total in enumerate(total for totals in sums for total in totals):
+            code.store(address + place * size, total.value)
+
+    def fill(rows: int, row: Reg, number: Reg, bounds: list[Reg]) -> None:
+        """One pass over one tile."""
+        sums = [[Variable(code.constant(IDENTITIES[operation])) for _ in range(vectors)] for _ in range(rows)]
+        partial = scratch + row * (vectors * size)
+        if many_passes:
+            with code.when(number > 0):
+                for place, total in enumerate(total for totals in sums for total in totals):
+                    total.value = code.load(partial + place * size)
+        starts = [source + code.word(origins, row + r) for r in range(rows)]
+        cursor.value = weights + bounds[1]
+        for tap in code.range(p.taps + bounds[0], p.taps + bounds[2], 16 if deep else 8, never_empty=True):
+            offset = code.word(tap, 0)
+            for at in code.range(offset, offset + code.word(tap, 1), 4, never_empty=True) if deep else [offset]:
+                accumulate(sums, starts, at)
+        if not many_passes:
+            return finish(sums, row)
+        with code.when(number + 1 < p.pass_count):
+            save(sums, partial)
+        with code.when(number + 1 >= p.pass_count):
+            finish(sums, row)
+
+    cursor, ahead = Variable(weights), Variable(weights)
+    for number in code.range(0, p.pass_count, never_empty=True) if many_passes else [code.index(0)]:
+        bounds = [code.word(p.passes, 2 * number + part) for part in range(4)]
+        ahead.value = weights + bounds[3]
+        done = Variable(code.index(0))
+        for rows in (height, height // 2, 1):
+            with code.repeat(lambda: done.value + rows <= count):  # noqa: B023
+                fill(rows, done.value, number, bounds)
+                done.value += rows

@@ -1,0 +1,87 @@
+"""Attention as one launch."""
+
+from nnkit.backends.numba.codegen.closures import driver, microkernel
+from nnkit.backends.numba.drivers.attention import Attention, attention
+from nnkit.backends.numba.kernels.movement import Steps, copy, transpose
+from nnkit.backends.numba.kernels.rows import Scores, softmax_in_place
+from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue, scaled
+from nnkit.backends.numba.ops.layers import Layer
+from nnkit.backends.numba.ops.panels import Panels, panels_for
+from nnkit.backends.numba.ops.table import lowers
+from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
+from nnkit.backends.numba.views import View, offsets
+from nnkit.ir import Array, Node
+from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.formula import apply, arg
+
+_CHUNK = 24
+"""Queries at a time: whole tiles at every tile height."""
+
+
+def _heads(view: View, heads: int) -> Array:
+    """The offset of the keys or values for each head of the queries."""
+    return offsets((*view.shape[:2], heads // view.shape[1]), (*view.strides[:2], 0))
+
+
+@lowers("attention", epilogue=True)
+def _attention(schedule: Schedule, node: Node) -> str:
+    q, k, v, *masks = map(schedule.view, node.operands)
+    (batch, heads, length, depth), keys, target = q.shape, k.shape[2], schedule.view(node.output)
+
+    # Scores are computed in whole panels, so that every number of keys has the same kernel.
+    lanes, vectors = schedule.target.lanes, schedule.target.widest_tile
+    key_panels = Panels(1, round_up(keys, lanes * vectors), ceil_div(keys, lanes * vectors), vectors, lanes)
+    value_panels = panels_for(schedule.target, v.shape[3])
+    row_step = (key_panels.columns | 16) * 4
+    formula = scaled("mul", node.attrs["scale"])
+    bound = bind(
+        apply("add", formula, arg(1, FLOAT32)) if masks else formula,
+        [m.broadcast((batch, heads, length, keys)) for m in masks],
+    )
+    score = Layer(schedule.target, "product", key_panels, ((depth,), (4,)), bind(UNCHANGED))
+    mix = Layer(schedule.target, "product", value_panels, ((keys,), (4,)), epilogue(schedule, node))
+
+    cycles = batch * heads * (score.cycles(length) + mix.cycles(length) + (14 * length + depth * 8) * keys / lanes)
+    blocks = ceil_div(ceil_div(schedule.tasks_for(cycles), 4), batch * heads)
+    height = round_up(ceil_div(length, blocks), _CHUNK)
+    areas = laid_out(
+        key_panels.columns * depth * 4,
+        value_panels.count * value_panels.width * keys * 4,
+        _CHUNK * row_step,
+        max(score.scratch(_CHUNK), mix.scratch(_CHUNK)),
+    )
+    record = Attention(
+        pack_keys=microkernel(transpose, Steps(k.strides[2], key_panels.width * 4)),
+        pack_values=microkernel(copy, Steps(v.strides[2], value_panels.width * 4), itemsize=4),
+        score=score.closure,
+        softmax=microkernel(
+            softmax_in_place,
+            Scores(keys, row_step, bound.table),
+            prologue=bound.fused,
+            nan_to_zero=node.attrs["nan_to_zero"],
+        ),
+        mix=mix.closure,
+        queries=q.address,
+        query_rows=q.rows(),
+        keys=k.address,
+        key_heads=_heads(k, heads),
+        key_step=k.strides[2],
+        values=v.address,
+        value_heads=_heads(v, heads),
+        target=target.address,
+        target_rows=target.rows(),
+        score_rows=offsets((_CHUNK,), (row_step,)),
+        length=length,
+        height=height,
+        chunk=_CHUNK,
+        key_count=keys,
+        key_depth=depth,
+        key_width=key_panels.width,
+        value_depth=v.shape[3],
+        value_width=value_panels.width,
+        values_offset=areas[0],
+        scores_offset=areas[1],
+        rest_offset=areas[2],
+    )
+    schedule.launch(driver(attention, record), batch * heads * ceil_div(length, height), cycles, areas[-1])
+    return f"scores by {score}; softmax; values by {mix}"

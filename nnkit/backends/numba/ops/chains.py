@@ -1,0 +1,64 @@
+"""A convolution and the pooling or depthwise convolution after it as one step, so that what lies between stays in cache."""
+
+from nnkit.backends.numba.ops.convolution import is_direct
+from nnkit.backends.numba.ops.table import LOWERINGS, lowers
+from nnkit.backends.numba.ops.windows import is_depthwise, slide
+from nnkit.backends.numba.schedule import Schedule
+from nnkit.ir import Graph, Node, Shape, Value
+from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.rewrite import Rewriter, rewrite
+from nnkit.ir.text import title
+from nnkit.ir.windows import spans
+
+_LONGEST_REACH = 7
+"""A window that spans more lines makes neighbouring bands compute too much twice."""
+
+
+def _slides(node: Node) -> bool:
+    if node.op != "pool" and not is_depthwise(node):
+        return False
+    window = node.attrs["window"] if node.op == "pool" else node.inputs[1].shape[:-2]
+    return spans(window, node.attrs["dilations"])[0] <= _LONGEST_REACH
+
+
+def chain_windows(graph: Graph, backend: str) -> Graph:
+    def rule(g: Rewriter, node: Node) -> Value | None:
+        between = node.inputs[0]
+        if node.backend != backend or not _slides(node) or g.uses(between) > 1 or between.dtype != FLOAT32:
+            return None
+        first = g.producers.get(between)
+        if not (
+            first and first.op == "conv" and g.may_merge(first) and first.attrs["groups"] == 1 and is_direct(first)
+        ):
+            return None
+        if first.attrs["precision"] != "float32":
+            return None
+        inputs = tuple(dict.fromkeys(value for value in (*first.inputs, *node.inputs[1:]) if not value.constant))
+        g.absorb(first)
+        return g.emit(
+            "group", *inputs, kind=f"{title(first)}, {title(node)}", body=Graph(inputs, (first, node), node.outputs)
+        )
+
+    return rewrite(graph, rule, ("conv", "pool"))
+
+
+def _refuses(node: Node) -> str:
+    return "it runs only the groups that its own pass makes"
+
+
+def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
+    body = node.attrs["body"]
+    inner = [own for own, outer in zip((*body.inputs, *body.outputs), (*node.inputs, node.output)) if outer is value]
+    return all(
+        LOWERINGS[part.op].takes_strides(part, own, strides)
+        for own in inner
+        for part in body.nodes
+        if own in (*part.inputs, part.output)
+    )
+
+
+@lowers("group", refuses=_refuses, strides=_takes_strides)
+def _chain(schedule: Schedule, node: Node) -> str:
+    body = node.attrs["body"]
+    schedule.aliases = dict(zip((*body.inputs, *body.outputs), (*node.inputs, node.output)))
+    return slide(schedule, body.nodes[1], before=body.nodes[0])

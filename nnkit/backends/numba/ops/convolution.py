@@ -1,0 +1,34 @@
+"""Choosing how to run a convolution."""
+
+from nnkit.backends.numba.ops.direct import direct
+from nnkit.backends.numba.ops.layers import launch_grid
+from nnkit.backends.numba.ops.table import adjacent_columns, lowers
+from nnkit.backends.numba.ops.windows import is_depthwise, slide
+from nnkit.backends.numba.ops.winograd import uses_winograd, winograd
+from nnkit.backends.numba.schedule import Schedule
+from nnkit.ir import Node, Shape, Value
+
+_FEW_CHANNELS = 8
+"""Up to this many channels are read from separate planes faster than they could be interleaved first."""
+
+
+def is_direct(node: Node) -> bool:
+    return not is_depthwise(node) and not uses_winograd(node)
+
+
+def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
+    if value is node.inputs[1]:
+        return False
+    if value is node.inputs[0] and value not in node.extras and value.shape[-1] <= _FEW_CHANNELS and is_direct(node):
+        return True
+    return adjacent_columns(node, value, strides) and min(strides) >= 0  # to Winograd, a negative offset is padding
+
+
+@lowers("conv", strides=_takes_strides, epilogue=True)
+def _conv(schedule: Schedule, node: Node) -> str:
+    if is_depthwise(node):
+        return slide(schedule, node)
+    if uses_winograd(node):
+        return winograd(schedule, node)
+    layer, origins, weights = direct(schedule, node)
+    return launch_grid(schedule, layer, origins, weights, schedule.view(node.output))

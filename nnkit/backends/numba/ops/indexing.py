@@ -1,0 +1,49 @@
+"""Ops that pick along one axis."""
+
+import math
+
+import numpy as np
+
+from nnkit.backends.numba.codegen.closures import microkernel
+from nnkit.backends.numba.kernels.maths import DTYPES
+from nnkit.backends.numba.kernels.movement import Gather, gather
+from nnkit.backends.numba.kernels.resampling import Resample, resample
+from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
+from nnkit.backends.numba.ops.table import lowers, only_dense
+from nnkit.backends.numba.schedule import FAULT, Schedule, ceil_div
+from nnkit.ir import Node
+
+
+def _round_axis(node: Node) -> tuple[int, int, int]:
+    """The elements in front of the axis, along it, and behind it."""
+    shape, axis = node.inputs[0].shape, node.attrs["axis"]
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _refuses_gather(node: Node) -> str | None:
+    dtype = node.inputs[1].dtype
+    return cannot_copy(node) if dtype in DTYPES else f"it takes no indices of {dtype}"
+
+
+@lowers("gather", refuses=_refuses_gather, strides=only_dense)
+def _gather(schedule: Schedule, node: Node) -> str:
+    (x, indices), (outer, size, inner) = node.inputs, _round_axis(node)
+    addresses = [schedule.view(value).address for value in (x, indices, node.output)]
+    record = Gather(*addresses, size, indices.size, inner, FAULT)  # type: ignore[call-arg]
+    kernel = microkernel(gather, record, itemsize=x.dtype.itemsize, index_dtype=indices.dtype, single=inner == 1)
+    cycles = outer * indices.size * (3 + 4 * ceil_div(inner, schedule.target.lanes))
+    launch_blocks(schedule, kernel, outer, indices.size, cycles)
+    return f"{outer * indices.size} checked copies of {inner}"
+
+
+@lowers("resample", strides=only_dense)
+def _resample(schedule: Schedule, node: Node) -> str:
+    (x, indices, weights), (outer, size, inner) = node.inputs, _round_axis(node)
+    count, taps = indices.shape
+    table = np.ascontiguousarray(np.clip(indices.data, 0, size - 1), np.int64) * (inner * 4)
+    source, target, factors = (schedule.view(value).address for value in (x, node.output, weights))
+    kernel = microkernel(resample, Resample(source, target, table, factors, taps, size, count, inner))
+    launch_blocks(
+        schedule, kernel, outer, count, outer * count * (2 + 2 * taps) * ceil_div(inner, schedule.target.lanes)
+    )
+    return f"{taps} taps on rows of {inner}"

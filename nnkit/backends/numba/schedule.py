@@ -1,0 +1,94 @@
+"""What lowering a partition makes: launches, each a closure and a number of independent tasks."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.backends.memory import ALIGNMENT, MemoryPlan
+from nnkit.backends.numba.codegen.closures import Closure
+from nnkit.backends.numba.codegen.target import Target
+from nnkit.backends.numba.views import ARENA, FIRST_EXTERNAL, WORKSPACE, Address, View
+from nnkit.ir import DType, Shape, Value
+from nnkit.ir.dtypes import FLOAT32
+
+FAULT = Address(WORKSPACE)
+"""Where a kernel leaves a flag, an index that is out of range, and the size of its axis."""
+
+_WORTH_A_THREAD = 3_000
+"""Cycles. Handing work to another core and waiting for it costs about a thousand."""
+
+_TASKS_PER_THREAD = 8
+_LONGEST_TASK = 5_000_000
+
+
+class Launch(NamedTuple):
+    closure: Closure
+    tasks: int
+    threads: int
+    cycles: float
+    """A rough estimate, for one thread."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, unit: int) -> int:
+    return ceil_div(a, unit) * unit
+
+
+def laid_out(*sizes: int) -> list[int]:
+    """Where each of these areas ends, if they follow each other on whole cache lines."""
+    ends = [0]
+    for size in sizes:
+        ends.append(ends[-1] + round_up(size, ALIGNMENT))
+    return ends[1:]
+
+
+class Schedule:
+    """The workspace holds the fault, then one node's temporaries, then each thread's scratch."""
+
+    def __init__(self, memory: MemoryPlan, target: Target, threads: int) -> None:
+        self.memory, self.target, self.threads = memory, target, threads
+        self.launches: list[Launch] = []
+        self.temporary_size = self._taken = ALIGNMENT
+        self.scratch_size = 0
+        self.aliases: Mapping[Value, Value] = {}
+        """While a group is lowered, what the values of its body stand for."""
+
+    def next_node(self) -> None:
+        self._taken, self.aliases = ALIGNMENT, {}
+
+    def view(self, value: Value) -> View:
+        value = self.aliases.get(value, value)
+        if value.constant:
+            array = value.data
+            if not (array.flags.c_contiguous and array.flags.aligned):
+                array = value.derive("dense", lambda: np.array(value.data, order="C"))
+            return View.dense(Address(array), value.dtype, value.shape)
+        root, offset, strides = self.memory.locate(value)
+        item, buffer = value.dtype.itemsize, self.memory.buffers.get(root)
+        start = Address(ARENA, buffer.offset) if buffer else Address(FIRST_EXTERNAL + self.memory.slots[root])
+        return View(start.plus(offset * item), value.dtype, value.shape, tuple([stride * item for stride in strides]))
+
+    def temporary(self, shape: Shape, dtype: DType = FLOAT32) -> View:
+        """Memory that all threads share until the node is done."""
+        view = View.dense(Address(WORKSPACE, self._taken), dtype, shape)
+        self._taken += round_up(view.size * dtype.itemsize, ALIGNMENT)
+        self.temporary_size = max(self.temporary_size, self._taken)
+        return view
+
+    def threads_for(self, cycles: float) -> int:
+        return max(1, min(self.threads, int(cycles // _WORTH_A_THREAD)))
+
+    def tasks_for(self, cycles: float) -> int:
+        """Enough tasks for the threads to finish together, and for a run to be interrupted between them."""
+        threads = self.threads_for(cycles)
+        each = 1 if threads == 1 else min(_TASKS_PER_THREAD, int(cycles // (threads * _WORTH_A_THREAD)))
+        return max(threads * each, int(cycles // _LONGEST_TASK))
+
+    def launch(self, closure: Closure, tasks: int, cycles: float, scratch: int = 0) -> None:
+        """`closure(task, scratch)` for each task, in any order and on any thread."""
+        self.launches.append(Launch(closure, tasks, min(tasks, self.threads_for(cycles)), cycles))
+        self.scratch_size = max(self.scratch_size, round_up(scratch, 2 * ALIGNMENT))
