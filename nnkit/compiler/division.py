@@ -9,7 +9,6 @@ Each piece is still compiled for the shapes that it meets, so a poor division co
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 from nnkit.compiler.directives import Directives
 from nnkit.compiler.stretches import Stretch
@@ -81,19 +80,8 @@ def structure(stretch: Stretch, directives: Directives) -> Hashable:
     places.update({name: place for place, name in enumerate(stretch.reads)})
     parts: list[Hashable] = []
     for node in stretch.nodes:
-        attrs = tuple([(key, _spelling(value)) for key, value in node.attrs.items() if key != "outputs"])
-        used = tuple(map(bool, node.outputs))
-        parts.append((node.function, attrs, directives.of(node), tuple([places[name] for name in node.inputs]), used))
+        parts.append((node.meaning, directives.of(node), *[places[name] for name in node.inputs]))
         for index, name in enumerate(node.outputs):
             if name and name not in stretch.given:
                 places[name] = len(parts), index
     return *parts, tuple([places[name] for name in stretch.results])
-
-
-def _spelling(value: Any) -> Hashable:
-    """It tells 0.0 from -0.0. What has no short spelling, such as a subgraph, equals only itself."""
-    if isinstance(value, tuple):
-        return tuple(map(_spelling, value))
-    if hasattr(value, "tobytes") and not value.dtype.hasobject:
-        return value.dtype, value.shape, value.tobytes()
-    return repr(value) if isinstance(value, int | float | str | None) else id(value)

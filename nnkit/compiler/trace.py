@@ -6,7 +6,14 @@ from nnkit.compiler.directives import Directives
 from nnkit.compiler.stretches import Stretch
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, leaves, map_leaves
 from nnkit.ir import Graph, Value
+from nnkit.ir.graph import SMALL
 from nnkit.ir.recorder import Recorder, TraceBreak
+
+Folds = dict[Hashable, Sequence[Datum]]
+"""What nodes made of small constants. Half of an exported transformer is such arithmetic on shapes, and it repeats from
+layer to layer and from trace to trace."""
+
+_MOST_FOLDS = 8192
 
 
 class Trace:
@@ -15,9 +22,9 @@ class Trace:
     `incoming` is what the stretch reads: its constants are taken as such, and the rest become the graph's inputs.
     """
 
-    def __init__(self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives) -> None:
+    def __init__(self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives, folds: Folds) -> None:
         self._g = Recorder()
-        self._directives = directives
+        self._directives, self._folds = directives, folds
         self.incoming = dict(zip(stretch.reads, map(_placeholders, incoming, stretch.reads)))
         self._scope: dict[str, Datum] = {**stretch.initializers, **self.incoming}
         self.tensors: dict[str, Datum] = {}
@@ -50,10 +57,24 @@ class Trace:
                 self.recorded.append(node)
 
     def _record(self, node: SourceNode, scope: Scope, given: Collection[str]) -> None:
-        self._directives.stamp(self._g, node)
-        for name, datum in zip(node.outputs, build(self._g, node, scope, self._inline)):
+        for name, datum in zip(node.outputs, self._results(node, scope)):
             if name and name not in given:
                 scope[name] = self.tensors[name] = datum
+
+    def _results(self, node: SourceNode, scope: Scope) -> Sequence[Datum]:
+        inputs = [scope.get(name) for name in node.inputs]
+        key = None
+        if all(map(_is_small_constant, inputs)) and not node.subgraphs:
+            key = node.meaning, self._directives.of(node), *[value.key for value in inputs]  # type: ignore[union-attr]
+            if folded := self._folds.get(key):
+                return folded
+        self._directives.stamp(self._g, node)
+        results = build(self._g, node, scope, self._inline)
+        if key and all(map(_is_small_constant, results)):
+            if len(self._folds) >= _MOST_FOLDS:
+                self._folds.clear()
+            self._folds[key] = results
+        return results
 
     def _inline(self, graph: SourceGraph, arguments: Scope) -> list[Datum]:
         scope: Scope = {**graph.initializers, **arguments}
@@ -71,6 +92,10 @@ class Trace:
         outgoing = [map_leaves(lambda v: g.folded(v) if g.known(v) else v, self._scope[name]) for name in results]
         outputs = dict.fromkeys(value for datum in outgoing for value in leaves(datum) if not value.constant)
         return g.graph(inputs, outputs), outgoing
+
+
+def _is_small_constant(datum: Datum) -> bool:
+    return isinstance(datum, Value) and datum.constant and datum.size <= SMALL
 
 
 def _placeholders(datum: Datum, name: str) -> Datum:

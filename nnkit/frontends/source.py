@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from nnkit.errors import Error, LimitError, ModelError
 from nnkit.ir import Builder, Value
+from nnkit.ir.graph import SMALL
 from nnkit.ir.limits import ALWAYS_FITS, require_memory
 from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import TraceBreak
@@ -38,11 +41,20 @@ class SourceNode:
     subgraphs: Mapping[str, SourceGraph] = field(init=False)
     reads: tuple[str, ...] = field(init=False)
     """The tensors that it needs, those that its subgraphs capture included."""
+    _meaning: Hashable = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.subgraphs = {name: value for name, value in self.attrs.items() if isinstance(value, SourceGraph)}
         captured = [name for graph in self.subgraphs.values() for name in graph.captures]
         self.reads = tuple(filter(None, dict.fromkeys([*self.inputs, *captured])))
+
+    @property
+    def meaning(self) -> Hashable:
+        """Equal for two nodes of a model that do the same to their inputs."""
+        if self._meaning is None:
+            attrs = [(key, _spelling(value)) for key, value in self.attrs.items() if key != "outputs"]
+            self._meaning = self.function, *attrs, tuple(map(bool, self.outputs))
+        return self._meaning
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op_type})'
@@ -50,6 +62,15 @@ class SourceNode:
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.name, self.op_type, self.inputs, self.outputs, self.attrs, _portable(self.function), self.callers
         return SourceNode, fields
+
+
+def _spelling(value: Any) -> Hashable:
+    """It tells 0.0 from -0.0. What has no short spelling, such as a subgraph, equals only itself."""
+    if isinstance(value, tuple):
+        return tuple(map(_spelling, value))
+    if isinstance(value, np.ndarray) and value.size <= SMALL and not value.dtype.hasobject:
+        return value.dtype, value.shape, value.tobytes()
+    return repr(value) if isinstance(value, int | float | str | None) else id(value)
 
 
 class _Portable:

@@ -40,7 +40,7 @@ class Planned:
         self._outputs = graph.outputs
         places = {value: place for place, value in enumerate(graph.outputs)}
         self._places: list[tuple[int, Value, int]] | None = None
-        if all([isinstance(datum, Value) for datum in (*self.incoming, *self._outgoing)]):
+        if all(isinstance(datum, Value) for datum in (*self.incoming, *self._outgoing)):
             self._places = [(at, v, places[v]) for at, v in enumerate(self._outgoing) if v in places]  # type: ignore[misc, index]
 
     @cached_property
@@ -84,4 +84,4 @@ def _is_exact(node: Node) -> bool:
     op = node.attrs["formula"].op if node.op == "elementwise" else node.attrs.get("kind", node.op)
     if node.op == "elementwise" and len(node.attrs["formula"].ops) > 1:
         return False
-    return op in _NEVER_ROUND or not any([is_float(value.dtype) for value in (*node.inputs, *node.outputs)])
+    return op in _NEVER_ROUND or not any(is_float(value.dtype) for value in (*node.inputs, *node.outputs))

@@ -9,6 +9,7 @@ shapes that keep changing cheaper still. A stretch that mostly does not depend o
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
@@ -22,10 +23,11 @@ from nnkit.compiler.division import divide, structure
 from nnkit.compiler.pipeline import check_passes
 from nnkit.compiler.plan import Stage
 from nnkit.compiler.stretches import Stretch
-from nnkit.compiler.trace import Trace, signature
+from nnkit.compiler.trace import Folds, Trace, signature
 from nnkit.config import Config
 from nnkit.errors import Error
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
+from nnkit.ir import Value
 from nnkit.runtime.dispatch import Dispatcher
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
 from nnkit.runtime.planned import Planned
@@ -59,6 +61,7 @@ class Context:
             check_passes(config, self.backends)
             self.dispatch = Dispatcher(self.backends)
         self.plans: Recent[Hashable, Planned] = Recent(256 << 20)
+        self.folds: Folds = {}
         self.lock = threading.RLock()
 
 
@@ -80,6 +83,8 @@ class Part:
     parts: Sequence[Part] = ()
     """What takes its place for good, once a trace has found breaks in it."""
     divisions: tuple[Division, ...] = ()
+    indivisible: deque[Hashable] = field(default_factory=lambda: deque(maxlen=16))
+    """The changes of shape that most of it was found to depend on."""
     latest: tuple[Signatures, Planned] | None = None
     """Never evicted, so that a model with steady shapes is compiled once, however large it is."""
     compiles: int = 0
@@ -164,7 +169,7 @@ class Runner:
             owner.latest = shapes, planned
             return planned
         for steady, pieces in part.divisions:
-            if all([shapes[place] == kept for place, kept in steady.items()]):
+            if all(shapes[place] == kept for place, kept in steady.items()):
                 return pieces
         with self.context.lock:
             if part.parts or not part.deserves_plan(shapes):
@@ -203,8 +208,13 @@ class Runner:
         if part.is_piece or part.compiles < PLANS_AT_SIGHT or not part.latest:
             return ()
         (shapes, planned), reads = part.latest, part.stretch.reads
+        change = tuple(map(_change, planned.incoming, trace.incoming.values()))
+        if change in part.indivisible:
+            return ()
         before = {**planned.stage.tensors, **dict(zip(reads, planned.incoming))}
         stretches = divide(part.stretch, before, trace.tensors | trace.incoming, trace.close((), ())[0])
+        if not stretches:
+            part.indivisible.append(change)
         pieces = [Part(stretch, is_piece=True) for stretch in stretches]
         firsts: dict[Hashable, Part] = {}
         for piece in pieces:
@@ -225,7 +235,7 @@ class Runner:
         return self._own_plan(part, incoming).stage
 
     def _trace(self, part: Part, incoming: Sequence[Datum]) -> Trace:
-        return Trace(part.stretch, incoming, self.context.directives)
+        return Trace(part.stretch, incoming, self.context.directives, self.context.folds)
 
     def preview(self, arguments: Mapping[str, Datum]) -> Trace:
         """The trace of all that needs no data, without compiling it."""
@@ -273,3 +283,10 @@ class Runner:
                 for name in (*node.reads, *node.outputs):
                     if last_readers.get(name) is node:
                         scope.pop(name, None)
+
+
+def _change(before: Datum, now: Datum) -> Hashable:
+    """Which axes differ, if these are computed tensors."""
+    if isinstance(before, Value) and isinstance(now, Value) and not now.constant:
+        return tuple(map(operator.ne, before.shape, now.shape))
+    return signature(before) != signature(now)
