@@ -18,11 +18,12 @@ from typing import Any, Literal
 
 import platformdirs
 
+from nnkit import config_file
 from nnkit.display import Shown
 from nnkit.errors import ConfigError, suggest
 
 Kind = Literal["flag", "count", "choice", "node_choice", "names", "pins", "text", "path"]
-Origin = Literal["default", "environment", "argument"]
+Origin = Literal["default", "environment", "file", "argument"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ OPTIONS: Mapping[str, Option] = MappingProxyType({option.name: option for option
            ("auto", "avx512", "avx2", "simd128")),
     Option("opencl_device", "text", None,
            "Part of the name of the OpenCL device, or of its platform. The default is the best GPU, else any device."),
+    Option("opencl_tuning", "flag", False,
+           "Time several tile sizes for each OpenCL product, once, and keep the best in the cache."),
     Option("graph_dot_dump", "path", None,
            "A folder that receives the graph after each compiler pass, as DOT."),
     Option("trace_file", "path", None,
@@ -207,7 +210,7 @@ class Config(Shown):
     _values: dict[str, Any]
     _origins: dict[str, Origin]
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, /, **options: Any) -> None:
         _check_names(options)
         resolved = {name: _resolve(option, options.get(name)) for name, option in OPTIONS.items()}
         vars(self).update(
@@ -230,8 +233,30 @@ class Config(Shown):
         return copy
 
     def changed(self) -> dict[str, Any]:
-        """The options that an argument or the environment set, as plain Python values."""
+        """The options that an argument, a file or the environment set, as plain Python values."""
         return {name: _plain(value) for name, value in self if self._origins[name] != "default"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the options that were set as TOML. The others take their defaults on the machine that loads it."""
+        config_file.write(path, self.changed())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Config:
+        """The options in a TOML file, which beat the environment. A relative path in it starts at the file."""
+        file = Path(path).expanduser().absolute()
+        try:
+            options = config_file.read(file)
+            for name, value in options.items():
+                if name in OPTIONS and OPTIONS[name].kind == "path" and isinstance(value, str) and value:
+                    options[name] = file.parent / os.path.expanduser(value)
+            return _restore(options, dict.fromkeys(options, "file"))
+        except ConfigError as error:
+            raise ConfigError(f'cannot load "{path}": {error}') from error.__cause__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Defaults stay behind, since the cores and folders of another machine are its own."""
+        changed = self.changed()
+        return _restore, (changed, {name: self._origins[name] for name in changed})
 
     def __getattr__(self, name: str) -> Any:
         if name not in OPTIONS:
@@ -255,6 +280,12 @@ class Config(Shown):
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self.changed().items())})"
+
+
+def _restore(options: Mapping[str, Any], origins: Mapping[str, Origin]) -> Config:
+    config = Config(**options)
+    config._origins.update(origins)
+    return config
 
 
 class _FrozenError(ConfigError, AttributeError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nnkit.display import Shown
@@ -26,6 +27,9 @@ class TensorSpec:
     """It is a list of such tensors."""
     optional: bool = False
     """It may be `None`."""
+    scale: float | None = None
+    zero_point: int = 0
+    """If there is a scale, an element q stands for (q - zero_point) * scale."""
 
     @property
     def is_fixed(self) -> bool:
@@ -40,7 +44,8 @@ class TensorSpec:
 
     def __repr__(self) -> str:
         kind = "optional " * self.optional + "sequence of " * self.sequence
-        return f"{self.name}: {kind}{self.dtype or 'any dtype'} {self.shape_text}"
+        scaling = f" at scale {self.scale:.6g} and zero point {self.zero_point}" if self.scale else ""
+        return f"{self.name}: {kind}{self.dtype or 'any dtype'} {self.shape_text}{scaling}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,13 @@ class Model(Shown):
     metadata: Mapping[str, str] = field(default_factory=dict)
     examples: Mapping[str, Array] = field(default_factory=dict)
     """Real inputs that came with the model, as one batch. `sample_inputs` draws from them."""
+    state: Mapping[str, str] = field(default_factory=dict)
+    """For each initializer that lasts from run to run, its next value: an output of the graph, after `outputs`."""
+
+    @cached_property
+    def feedable(self) -> Mapping[str, TensorSpec]:
+        """All that a feed may name."""
+        return {spec.name: spec for spec in (*self.inputs, *self.defaulted)}
 
     def sample_inputs(self, seed: int = 0, dims: Mapping[str, int] | None = None) -> Samples:
         """Seeded, valid inputs. `dims` gives sizes for open dimensions, by name."""

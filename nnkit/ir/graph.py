@@ -117,6 +117,10 @@ class Value:
     def __repr__(self) -> str:
         return f"{self.name + ': ' if self.name else ''}{self.dtype}{list(self.shape)}"
 
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """What was derived from it is for this machine alone."""
+        return None, {name: getattr(self, name) for name in self.__slots__} | {"_derived": None}
+
     def __bool__(self) -> bool:
         return True
 

@@ -8,23 +8,37 @@ import numpy as np
 from nnkit.errors import InputError, suggest
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.frontends.source import Datum
-from nnkit.ir import Array, DType, Value
-from nnkit.ir.dtypes import BOOL, STRING, is_float, is_integer
+from nnkit.ir import Value
+from nnkit.runtime.arrays import names_file, read_file, to_array
 
 
 def check_feeds(model: Model, feeds: Any) -> dict[str, Datum]:
-    if not isinstance(feeds, Mapping):
-        if feeds is not None and len(model.inputs) != 1:
-            raise InputError(f"the model has {len(model.inputs)} inputs, so pass a dict with {list(model.inputs)}")
-        feeds = {} if feeds is None else {model.inputs[0].name: feeds}
-    specs = {spec.name: spec for spec in (*model.inputs, *model.defaulted)}
-    for name in feeds:
-        if name not in specs:
-            raise InputError(f'the model has no input "{name}". {suggest(str(name), specs)}')
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
+        feeds = _by_name(model, feeds)
+    specs = model.feedable
+    if not feeds.keys() <= specs.keys():
+        name = next(name for name in feeds if name not in specs)
+        raise InputError(f'the model has no input "{name}". {suggest(str(name), specs)}')
     if missing := [spec for spec in model.inputs if spec.name not in feeds and not spec.optional]:
         raise InputError(f"these inputs are missing from the feed: {missing}")
-    wanted = [*model.inputs, *(spec for spec in model.defaulted if spec.name in feeds)]
+    wanted = [*model.inputs, *[spec for spec in model.defaulted if spec.name in feeds]]
     return {spec.name: to_datum(spec, feeds.get(spec.name)) for spec in wanted}
+
+
+def _by_name(model: Model, feeds: Any) -> Mapping[str, Any]:
+    """From nothing, from the lone input's value, or from a file that names its arrays."""
+    lone = model.inputs[0] if len(model.inputs) == 1 else None
+    if names_file(feeds, lone.dtype if lone else None):
+        arrays = read_file(feeds)
+        if lone and len(arrays) == 1:
+            return {lone.name: next(iter(arrays.values()))}
+        if "" not in arrays:  # it may hold labels or expected outputs too
+            return {name: array for name, array in arrays.items() if name in model.feedable} or arrays
+    if feeds is None:
+        return {}
+    if lone is None:
+        raise InputError(f"the model has {len(model.inputs)} inputs, so pass a dict with {list(model.inputs)}")
+    return {lone.name: feeds}
 
 
 def to_datum(spec: TensorSpec, given: Any) -> Datum:
@@ -38,22 +52,23 @@ def to_datum(spec: TensorSpec, given: Any) -> Datum:
 
 
 def to_value(spec: TensorSpec, given: Any) -> Value:
-    try:
-        array = np.asarray(given)
-    except Exception as error:
-        raise InputError(f'input "{spec.name}" cannot be read as an array: {error}') from error
-    if spec.dtype is not None and array.dtype != spec.dtype:
-        array = _converted(spec.name, array, spec.dtype, typed=hasattr(given, "dtype"))
+    ready = type(given) is np.ndarray and given.dtype is spec.dtype and not given.dtype.hasobject
+    array = given if ready else to_array(spec.name, given, spec.dtype)
     if spec.shape is not None and not _fits(array.shape, spec.shape):
-        raise InputError(
-            f'input "{spec.name}" has shape {array.shape}, but the model takes {spec.shape_text}'
-            + _shape_hint(array.shape, spec.shape)
-        )
+        if {array.shape, spec.shape} != {(), (1,)}:  # exporters disagree on what a single number is
+            raise InputError(
+                f'input "{spec.name}" has shape {array.shape}, but the model takes {spec.shape_text}'
+                + _shape_hint(array.shape, spec.shape)
+            )
+        array = array.reshape((1,) * len(spec.shape))
     return Value(array.dtype, array.shape, spec.name).holding(array)
 
 
 def _fits(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> bool:
-    return len(shape) == len(declared) and all(a == b or isinstance(b, str) for a, b in zip(shape, declared))
+    for size, wanted in zip(shape, declared):
+        if size != wanted and not isinstance(wanted, str):
+            return False
+    return len(shape) == len(declared)
 
 
 def _shape_hint(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> str:
@@ -64,27 +79,3 @@ def _shape_hint(shape: tuple[int, ...], declared: tuple[int | str, ...]) -> str:
     if len(shape) > 2 and _fits((shape[0], *shape[2:], shape[1]), declared):
         return "; is it channels-first? np.moveaxis(x, 1, -1) puts the channels last"
     return "; reshape or resize it to fit"
-
-
-def _converted(name: str, array: Array, dtype: DType, *, typed: bool) -> Array:
-    """Only a conversion that keeps each value's meaning. `typed` is false for Python's own numbers and lists."""
-    whole = is_integer(array.dtype) or array.dtype == BOOL
-    if dtype == STRING and array.dtype.kind in "UST":
-        return array.astype(str).astype(STRING) if array.dtype.kind == "S" else array.astype(STRING)
-    if not array.size and not typed:
-        return array.astype(dtype)
-    with np.errstate(all="ignore"):
-        if is_float(dtype) and (is_float(array.dtype) or (whole and not typed)):
-            result = array.astype(dtype)
-            if np.isfinite(result).all() or (np.isfinite(result) == np.isfinite(array)).all():
-                return result
-            raise InputError(f'input "{name}" has values too large for {dtype}, which the model takes')
-        if whole and (is_integer(dtype) or dtype == BOOL):
-            result = array.astype(dtype)
-            if (result == array).all():
-                return result
-            raise InputError(f'input "{name}" has values that do not fit {dtype}, which the model takes')
-    raise InputError(
-        f'input "{name}" has dtype {array.dtype}, but the model takes {dtype}; '
-        f'if the values are already on the right scale, convert them with .astype("{dtype}")'
-    )

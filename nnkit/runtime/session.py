@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,9 @@ from nnkit.runtime.feeds import check_feeds, to_datum
 from nnkit.runtime.interpreter import INTERPRETED
 from nnkit.runtime.record import Record, Timings, evaluated_stage
 from nnkit.runtime.runner import DISABLED, Context, Runner
+from nnkit.runtime.state import State
 from nnkit.runtime.timeline import events_of, save_trace
+from nnkit.runtime.travel import arrive
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -39,8 +42,11 @@ class Results(dict[str, Any], Shown):
     """The fetched tensors that the plan had fused away, and that were computed again on numpy."""
 
 
-def compile(model: Any, config: Config | None = None, **options: Any) -> Session:
-    """A session for a `Model`, or for anything that `nnkit.load` takes. Options override those of `config`."""
+def compile(model: Any, config: Config | str | os.PathLike[str] | None = None, **options: Any) -> Session:
+    """A session for a `Model`, or for anything that `nnkit.load` takes. Options override those of `config`,
+    which is a `Config` or the path of a saved one."""
+    if isinstance(config, str | os.PathLike):
+        config = Config.load(config)
     if not isinstance(config, Config | None):
         raise ConfigError(f"config must be an nnkit.Config, not a {type(config).__name__}; options go by keyword")
     config = config.replace(**options) if config else Config(**options)
@@ -50,16 +56,19 @@ def compile(model: Any, config: Config | None = None, **options: Any) -> Session
 class Session(Shown):
     """Safe to share between threads. If the model's input shapes are fixed, it is compiled right away."""
 
-    def __init__(self, model: Model, config: Config) -> None:
+    def __init__(self, model: Model, config: Config, token: str | None = None) -> None:
         if config.disable_compile and config.origin("backends") != "default":
             for id in config.backends:
                 registry.factory(id)  # a misspelt backend is an error even where none is used
         self.model, self.config = model, config
         self._trace_file = config.trace_file
         self._context = Context(model.graph, config)
+        self._state = State(model)
         self._runners: dict[frozenset[str], Runner] = {}
         self._latest: Record | Plan | None = None
-        if not config.disable_compile:
+        self._token = token or os.urandom(16).hex()
+        """Shared with its pickled copies. These compile at their first run, since a scheduler unpickles them too."""
+        if not config.disable_compile and not token:
             self._latest = self._declared_plan()
 
     def run(
@@ -70,17 +79,23 @@ class Session(Shown):
         `fetch` adds tensors of the source model to them. `override` replaces such tensors with the caller's own.
         """
         if fetch is None:
-            return self.observe(feeds, Record(), override)
+            with self._state.lock:
+                return self.observe(feeds, Record(), override, advance=True)
         names = [fetch] if isinstance(fetch, str) else list(fetch)
         self._check_tensors(names, "fetch")
         record = Record(frozenset(names))
-        results = Results(self.observe(feeds, record, override))
+        with self._state.lock:
+            results = Results(self.observe(feeds, record, override, advance=True))
         for name in names:
             if name not in record.fetched:
                 raise InputError(f'cannot fetch "{name}": it is in a branch or loop that did not run')
             results.setdefault(name, _copied(record.fetched[name]))
         results.recomputed = frozenset(record.recomputed)
         return results
+
+    def reset_state(self) -> None:
+        """Returns the model's variable tensors, which each `run` carries on from, to their first values."""
+        self._state.reset()
 
     def submit(self, feeds: Any = None) -> Future[dict[str, Any]]:
         """Starts a run in the background. The inputs are copied first, so the caller may reuse them at once."""
@@ -90,12 +105,14 @@ class Session(Shown):
     def _submitter(self) -> Submitter:
         from nnkit.runtime.submit import Submitter
 
-        return Submitter(self.model, self._context.backends, self.config.threads)
+        return Submitter(self.model, self._context.backends, 1 if self.model.state else self.config.threads)
 
-    def observe(self, feeds: Any, record: Record, override: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Runs the model, and fills `record` with what it asks for."""
+    def observe(
+        self, feeds: Any, record: Record, override: Mapping[str, Any] | None = None, *, advance: bool = False
+    ) -> dict[str, Any]:
+        """Runs the model, and fills `record` with what it asks for. Only `advance` lets that change the state."""
         graph = self.model.graph
-        arguments = check_feeds(self.model, feeds)
+        arguments = check_feeds(self.model, feeds) | self._state.values
         if override:
             arguments |= self._overrides(override, arguments)
         given = frozenset(arguments.keys() - graph.inputs)
@@ -112,7 +129,8 @@ class Session(Shown):
         if self._trace_file:
             save_trace(events_of(record.timings or ()), self._trace_file)
         self._latest = record.summary()
-        return _owned(graph.outputs, outputs, arguments.values())
+        results = _owned(graph.outputs, outputs, arguments.values())
+        return self._state.take(results, advance=advance) if self.model.state else results
 
     def profile(self, feeds: Any = None, *, runs: int | None = None) -> Profile:
         """Times each step, on one feed, a list of them, or the sample inputs.
@@ -148,6 +166,7 @@ class Session(Shown):
         return self._plan_ahead({spec.name: Value(spec.dtype, spec.shape) for spec in self.model.inputs})  # type: ignore[arg-type]
 
     def _plan_ahead(self, arguments: Mapping[str, Datum]) -> Plan:
+        arguments = {**arguments, **self._state.values}
         runner = self._runner(frozenset(arguments.keys() - self.model.graph.inputs))
         if self.config.disable_compile:
             graph, _ = runner.preview(arguments).close((), ())
@@ -202,8 +221,15 @@ class Session(Shown):
         ]
         return {spec.name: to_datum(spec, override[spec.name]) for spec in specs}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.model, self.config, self._token)
+
     def __repr__(self) -> str:
         return f"<Session of {self.model.name} with {self.config}>"
+
+
+def _unpickled(model: Model, config: Config, token: str) -> Session:
+    return arrive(token, model, lambda: Session(model, config, token))
 
 
 def _out_of_memory(error: MemoryError) -> LimitError:
