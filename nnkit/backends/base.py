@@ -13,7 +13,7 @@ import numpy as np
 from nnkit.backends.memory import Arena, Frame, MemoryPlan
 from nnkit.config import Config
 from nnkit.errors import Error
-from nnkit.ir import Array, Node, Shape, Value
+from nnkit.ir import Array, Graph, Node, Shape, Value
 from nnkit.ir.rewrite import Pass
 
 TAG = "\0"
@@ -65,6 +65,8 @@ class Partition:
     nodes: tuple[Node, ...]
     memory: MemoryPlan
     """The host's. Its `idle` covers the nodes of every backend."""
+    graph: Graph
+    """The whole plan, for what all of a backend's partitions must agree on."""
 
 
 class Backend:

@@ -67,7 +67,7 @@ def prepare(history: History, tensors: Mapping[str, Datum], backends: Backends) 
         partitions = [graph.nodes[job.start : job.stop] for job in jobs]
     memory = plan_memory(graph, backends, horizons(jobs) if jobs else range(len(graph.nodes)))
     executables = tuple(
-        _ask(backends, str(nodes[0].backend), backends[nodes[0].backend].prepare, Partition(nodes, memory))
+        _ask(backends, str(nodes[0].backend), backends[nodes[0].backend].prepare, Partition(nodes, memory, graph))
         for nodes in partitions
     )
     stage = Stage(history, tensors, memory, partial(_describe, executables))

@@ -54,7 +54,7 @@ def run_guarded(program: Program, inputs: Sequence[Array]) -> list[Array]:
         (Node("transfer", (poison,), (arena,), {"to": "device"}, placement=Placement(id, {})),)
         for poison, (id, arena) in zip(poisons, arenas.items())
     ] + [executable.partition.nodes for executable in program.executables]
-    executables = [backends[nodes[0].backend].prepare(Partition(nodes, memory)) for nodes in partitions]
+    executables = [backends[nodes[0].backend].prepare(Partition(nodes, memory, graph)) for nodes in partitions]
 
     frame = replace(program, memory=memory).new_frame()
     frame.arena[:] = POISON

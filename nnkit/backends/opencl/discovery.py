@@ -35,6 +35,7 @@ class Specs:
     largest_buffer: int
     local_memory: int
     largest_group: int
+    most_arguments: int
     has_float64: bool
     rounds_division: bool
     nvidia: int
@@ -46,6 +47,16 @@ class Specs:
     def has_tensor_cores(self) -> bool:
         """Whether it runs the `mma.sync`, `ldmatrix` and `cp.async` instructions."""
         return self.nvidia >= 80
+
+    @property
+    def threads(self) -> int:
+        """In a work-group: a power of two."""
+        return min(256, 1 << self.largest_group.bit_length() - 1)
+
+    @property
+    def local_budget(self) -> int:
+        """The local memory that one work-group may take. More would crowd others out of the unit."""
+        return min(self.local_memory, 48 << 10)
 
     def summary(self) -> Device:
         facts = {

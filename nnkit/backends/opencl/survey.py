@@ -31,6 +31,7 @@ def _facts(device: cl.Device, position: tuple[int, int]) -> dict[str, Any]:
         "largest_buffer": device.max_mem_alloc_size,
         "local_memory": device.local_mem_size,
         "largest_group": min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        "most_arguments": device.max_parameter_size // 8,
         "has_float64": "cl_khr_fp64" in extensions,
         "rounds_division": bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         "nvidia": 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv if nvidia else 0,

@@ -1,0 +1,32 @@
+"""Launches, built and ready to be bound to the buffers of a run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from nnkit.backends.opencl.device import Device
+from nnkit.backends.opencl.kernels.launches import Launch, source
+from nnkit.backends.opencl.kernels.tensor import Weights
+
+Bound = tuple[cl.Kernel, tuple[int], tuple[int]]
+"""A kernel whose arguments are set, and its global and local size."""
+
+
+class Program:
+    def __init__(self, device: Device, launches: Sequence[Launch]) -> None:
+        self.device = device
+        arguments = [argument for launch in launches for argument in launch.arguments]
+        self.weights = {weights: device.upload(weights) for weights in arguments if isinstance(weights, Weights)}
+        self.built = device.build(source(launches)) if launches else None
+
+    def bind(self, launch: Launch, spaces: Mapping[str, cl.Buffer]) -> Bound:
+        """The caller keeps the buffers alive, as well as this."""
+        assert self.built
+        kernel = cl.Kernel(self.built, launch.name)
+        for position, argument in enumerate(launch.arguments):
+            if isinstance(argument, Weights):
+                kernel.set_arg(position, self.weights[argument].buffer)
+            else:
+                kernel.set_arg(position, spaces[argument] if isinstance(argument, str) else np.uint64(argument))
+        return kernel, (launch.groups * launch.threads,), (launch.threads,)
