@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nnkit.errors import Error, ModelError
-from nnkit.frontends.locations import locate
+from nnkit.frontends.locations import MANIFEST, locate
 from nnkit.frontends.model import Model
 
+_NO_SIGNATURES = "only TFLite and Circle files have signatures"
 _FROM_TORCH = "load it with torch, then call nnkit.load(module, example_inputs)"
 
 # What people get instead of a model, by its first bytes.
@@ -35,12 +36,15 @@ _OTHER_FILES = {
 # fmt: on
 
 
-def load(source: Any, example_inputs: Any = None, **export_options: Any) -> Model:
+def load(source: Any, example_inputs: Any = None, *, signature: str | None = None, **export_options: Any) -> Model:
     """Reads a model. Nothing in a file is ever run as code.
 
     The source is a path, bytes, an open binary file, an `onnx.ModelProto`, "hf://owner/repo/file" or "sample:digits".
     It may also be a `torch.nn.Module`, with example inputs and any further options of `torch.onnx.export`.
+    A file is ONNX, TFLite or Circle, and a folder an nnpackage. `signature` picks one of a TFLite model's entry points.
     """
+    if signature is not None and (isinstance(source, Model) or _is_a(source, "onnx", "ModelProto")):
+        raise ModelError(_NO_SIGNATURES)
     if _is_a(source, "torch.nn", "Module"):
         from nnkit.frontends.pytorch import export
 
@@ -52,7 +56,7 @@ def load(source: Any, example_inputs: Any = None, **export_options: Any) -> Mode
     if isinstance(source, os.PathLike):
         source = os.fsdecode(source)
     try:
-        return _load_named(source) if isinstance(source, str) else _load_object(source)
+        return _load_named(source, signature) if isinstance(source, str) else _load_object(source, signature)
     except (Error, OSError) as error:
         kind = type(error) if isinstance(error, Error) else ModelError
         what = f'"{source}"' if isinstance(source, str) else "the model"
@@ -64,17 +68,21 @@ def _is_a(source: object, module: str, name: str) -> bool:
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
 
-def _load_named(source: str) -> Model:
+def _load_named(source: str, signature: str | None) -> Model:
     path, beside = locate(source)
+    if path.is_dir():
+        from nnkit.frontends.tflite.package import read_package
+
+        return read_package(beside(MANIFEST).read_bytes(), path.name, beside, signature)
     with path.open("rb") as file:
-        model = _read(file, path.stem, beside)
+        model = _read(file, path.stem, beside, signature)
     if source.startswith("sample:"):
         with np.load(path.with_suffix(".npz")) as arrays:
             return replace(model, examples={spec.name: arrays[spec.name] for spec in model.inputs})
     return model
 
 
-def _load_object(source: Any) -> Model:
+def _load_object(source: Any, signature: str | None) -> Model:
     if _is_a(source, "onnx", "ModelProto"):
         from nnkit.frontends.onnx.reader import read
 
@@ -87,15 +95,22 @@ def _load_object(source: Any) -> Model:
             f"it is a {type(source).__name__}; pass a path, bytes, an onnx.ModelProto or a torch module, "
             'or "hf://owner/repo/file" or "sample:digits"'
         )
-    return _read(io.BytesIO(data), "model", None)
+    return _read(io.BytesIO(data), "model", None, signature)
 
 
-def _read(file: BinaryIO, name: str, beside: Callable[[str], Path] | None) -> Model:
+def _read(file: BinaryIO, name: str, beside: Callable[[str], Path] | None, signature: str | None) -> Model:
     """The first bytes choose the reader. ONNX has no signature of its own, so it comes last."""
     head = file.read(256)
-    for signature, complaint in _OTHER_FILES.items():
-        if re.match(signature, head):
+    if head[4:8] in (b"TFL3", b"CIR0"):
+        from nnkit.frontends.tflite.reader import read
+
+        file.seek(0)
+        return read(file.read(), name, signature)
+    for start, complaint in _OTHER_FILES.items():
+        if re.match(start, head):
             raise ModelError(complaint)
+    if signature is not None:
+        raise ModelError(_NO_SIGNATURES)
     from nnkit.frontends.onnx.reader import read_file
 
     return read_file(file, name, beside)

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from nnkit.errors import ModelError, suggest
 
 SAMPLES = Path(__file__).parent.parent / "samples"
-_SUFFIXES = (".onnx", ".tflite")
+_SUFFIXES = (".onnx", ".tflite", ".circle")
+MANIFEST = "metadata/MANIFEST"
+"""The file that makes a folder an nnpackage."""
 
 
 class Location(NamedTuple):
@@ -24,7 +26,7 @@ def locate(source: str) -> Location:
     if source.startswith(("http://", "https://")):
         raise ModelError('download it first; a file on the Hugging Face Hub loads as "hf://owner/repo/file"')
     path = _sample(source.removeprefix("sample:")) if source.startswith("sample:") else _on_disk(source)
-    return Location(path, partial(_beside, path))
+    return Location(path, partial(_beside, path / "metadata" if path.is_dir() else path))
 
 
 def _sample(name: str) -> Path:
@@ -40,7 +42,7 @@ def _models_in(folder: Path) -> list[str]:
 
 def _on_disk(source: str) -> Path:
     path = Path(os.path.expanduser(source)).absolute()
-    if path.is_file():
+    if path.is_file() or (path / MANIFEST).is_file():
         return path
     if path.is_dir():
         raise ModelError(f"it is a folder; name a model file in it. {suggest('', _models_in(path))}")

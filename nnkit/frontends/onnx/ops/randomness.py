@@ -9,7 +9,7 @@ from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, DType, Shape, Value
-from nnkit.ir.dtypes import BOOL, FLOAT64, accumulator, is_float
+from nnkit.ir.dtypes import FLOAT64, accumulator, is_float
 from nnkit.ir.primitive import require
 
 
@@ -84,25 +84,3 @@ def multinomial(g: Builder, logits: Value, *, dtype: int = 6, sample_size: int =
     require(logits.rank == 2 and logits.shape[1], "{} must have shape (batch, classes)", logits)
     draws = _draw(g, _uniform, (logits.shape[0], sample_size), seed)
     return g.host(_multinomial, [g.cast(logits, FLOAT64), draws], [(dtype_of(dtype), draws.shape)])[0]
-
-
-@onnx_op("Dropout")
-def dropout_1(g: Builder, x: Value, *, ratio: float = 0.5, is_test: int = 1) -> tuple[Value, Value]:
-    return x, g.full(x.shape, 1, x.dtype)
-
-
-@onnx_op("Dropout", since=10)
-def dropout_10(g: Builder, x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
-    return x, g.full(x.shape, True, BOOL)
-
-
-@onnx_op("Dropout", since=12)
-def dropout(
-    g: Builder, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
-) -> tuple[Value, Value]:
-    if training is None or not g.item(training):
-        return dropout_10(g, x)
-    dropped = float(g.item(ratio)) if ratio else 0.5
-    require(0 <= dropped < 1, "ratio {} is not in [0, 1)", dropped)
-    kept = _draw(g, _uniform, x.shape, seed) >= dropped
-    return g.cast(g.where(kept, g.cast(x, accumulator(x.dtype)) / (1 - dropped), 0), x.dtype), kept
