@@ -8,7 +8,7 @@ import pytest
 import nnkit
 from nnkit import Capability, Refusal
 from nnkit.plugin import evaluate, title
-from tests.support import make_model, node, rand
+from tests.support import assert_close, make_model, node, rand
 
 EVERYTHING = ~Capability(0)
 DEVICE = EVERYTHING ^ Capability.HOST_MEMORY
@@ -120,3 +120,19 @@ def random_model(seed, size=18):
     read = {name for each in nodes for name in each.input}
     outputs = [each.output[0] for each in nodes if each.output[0] not in read or random.random() < 0.1]
     return make_model(nodes, feeds, constants, " ".join(outputs)), feeds
+
+
+def random_pins(model, backends, seed):
+    random = np.random.default_rng(seed)
+    return {each.name: str(random.choice(backends)) for each in model.graph.node if random.random() < 0.6}
+
+
+def assert_agrees(model, feeds, settings):
+    """Twice, since the second run finds the first one's values in its arena."""
+    interpreter = nnkit.compile(model, disable_compile=True)
+    runs = [(x, interpreter.run(x)) for x in (feeds, {name: -x for name, x in feeds.items()})]
+    for options in settings:
+        session = nnkit.compile(model, **options)
+        for x, expected in runs:
+            for name, actual in session.run(x).items():
+                assert_close(actual, expected[name], 1e-4)

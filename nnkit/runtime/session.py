@@ -105,7 +105,7 @@ class Session(Shown):
     def _submitter(self) -> Submitter:
         from nnkit.runtime.submit import Submitter
 
-        return Submitter(self.model, self._context.backends, 1 if self.model.state else self.config.threads)
+        return Submitter(self.model, self._context.backends, self.config.threads)
 
     def observe(
         self, feeds: Any, record: Record, override: Mapping[str, Any] | None = None, *, advance: bool = False

@@ -26,7 +26,7 @@ class Submitter:
 
     def __init__(self, model: Model, backends: Backends | None, threads: int) -> None:
         self._model, self._backends = model, backends
-        self._size = max(threads, LEAST_IN_FLIGHT)
+        self._size = 1 if model.state else max(threads, LEAST_IN_FLIGHT)  # state must pass from run to run in order
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, because threads do not survive a fork
         self._warned: set[str] = set()
 

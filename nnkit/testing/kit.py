@@ -89,7 +89,7 @@ class _Subject:
         if group in CASES:
             yield from ((case.name, partial(self._run, case)) for case in CASES[group])
             return
-        tests = {
+        tests: dict[Capability, Callable[[], None]] = {
             Capability.NON_CONST_WEIGHTS: partial(self._takes_products, computed_weights=True),
             Capability.SUB_TENSOR_ALLOCATION: self._uses_windows,
             Capability.HOST_MEMORY: self._has_no_arena,

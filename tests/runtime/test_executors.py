@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import multiprocessing
 import threading
@@ -11,7 +12,7 @@ from nnkit import Capability
 from nnkit.config import OPTIONS
 from nnkit.runtime import executor
 from nnkit.runtime.record import Record
-from tests.mocks import DEVICE, EVERYTHING, Mock, chain, random_model
+from tests.mocks import DEVICE, EVERYTHING, Mock, assert_agrees, chain, random_model, random_pins
 from tests.support import assert_close, make_model, node, rand
 
 EXECUTORS, PLANNERS = OPTIONS["executor"].choices, OPTIONS["memory_planner"].choices
@@ -23,22 +24,6 @@ def mocks(mock):
     mock("npu", capabilities=Capability.PERMUTATION, takes_subgraphs=True)
     mock("plain", capabilities=Capability.HOST_MEMORY)
     return ["numpy", "gpu", "npu", "plain"]
-
-
-def random_pins(model, backends, seed):
-    random = np.random.default_rng(seed)
-    return {each.name: str(random.choice(backends)) for each in model.graph.node if random.random() < 0.6}
-
-
-def assert_agrees(model, feeds, settings):
-    """Twice, since the second run finds the first one's values in its arena."""
-    interpreter = nnkit.compile(model, disable_compile=True)
-    runs = [(x, interpreter.run(x)) for x in (feeds, {name: -x for name, x in feeds.items()})]
-    for options in settings:
-        session = nnkit.compile(model, **options)
-        for x, expected in runs:
-            for name, actual in session.run(x).items():
-                assert_close(actual, expected[name], 1e-4)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -190,3 +175,14 @@ def test_submit_gives_results_and_errors_through_the_future(options):
     session = nnkit.compile(model, **options)
     assert isinstance(session.submit({"wrong": 1}).exception(), nnkit.InputError)
     assert_close(session.submit(feeds).result()["t1"], -feeds["x"])
+
+
+def test_a_model_with_state_takes_submitted_runs_in_order(mock):
+    mock("slow", delays={"sub": 0.001})
+    x = np.zeros(2, np.float32)
+    model = nnkit.load(
+        make_model([node("Sub", "x last", "y"), node("Abs", "x", "next")], {"x": x}, {"last": x}, "y next")
+    )
+    session = nnkit.compile(dataclasses.replace(model, state={"last": "next"}), backends=["slow"])
+    futures = [session.submit(x + number) for number in range(1, 40)]
+    assert [future.result()["y"][0] for future in futures] == [1] * 39
