@@ -38,6 +38,8 @@ class SourceNode:
     """Takes a builder, the inputs, and `attrs` as keywords. Returns a datum, or a tuple with one for each output."""
     callers: tuple[str, ...] = ()
     """The names and op types of the function calls that it was expanded from, innermost first."""
+    module: str = ""
+    """The module that it was exported from, such as "layer1.0.conv1", where the file records that beside the name."""
     subgraphs: Mapping[str, SourceGraph] = field(init=False)
     reads: tuple[str, ...] = field(init=False)
     """The tensors that it needs, those that its subgraphs capture included."""
@@ -56,12 +58,18 @@ class SourceNode:
             self._meaning = self.function, *attrs, tuple(map(bool, self.outputs))
         return self._meaning
 
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        """Those round it, outermost first. TFLite names a fused op by all its parts, with semicolons between them."""
+        parts = self.module.split(".") if self.module else self.name.partition(";")[0].split("/")[:-1]
+        return tuple(filter(None, parts))
+
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op_type})'
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = self.name, self.op_type, self.inputs, self.outputs, self.attrs, _portable(self.function), self.callers
-        return SourceNode, fields
+        return SourceNode, (*fields, self.module)
 
 
 def _spelling(value: Any) -> Hashable:
@@ -108,6 +116,11 @@ class SourceGraph:
         own = {*self.inputs, *self.initializers, *(name for node in self.nodes for name in node.outputs)}
         read = [*(name for node in self.nodes for name in node.reads), *self.outputs]
         return tuple(name for name in dict.fromkeys(read) if name not in own)
+
+    @cached_property
+    def scopes(self) -> Mapping[str, tuple[str, ...]]:
+        """Those of every node, by its name."""
+        return {node.name: node.scopes for node in self.walk()}
 
     def walk(self) -> Iterator[SourceNode]:
         """Every node, those of subgraphs included."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -156,13 +155,16 @@ class Profile(Tabular):
             "step": lambda index, cost: f"{index}: {cost.name}",
             "op": lambda index, cost: cost.steps[0].op,
             "source": lambda index, cost: cost.name,
-            "scope": lambda index, cost: _scope(cost.name, parts),
+            "scope": lambda index, cost: "/".join(self._scopes(cost)[:parts]) or "(top level)",
             "backend": lambda index, cost: cost.steps[0].backend,
         }
         return namers[grouping]
 
+    def _scopes(self, cost: Cost) -> tuple[str, ...]:
+        return self.plan.model.graph.scopes.get(cost.name, ())
+
     def _scope_depth(self) -> int:
-        deepest = max((cost.name.count("/") for cost in self.steps), default=0)
+        deepest = max((len(self._scopes(cost)) for cost in self.steps), default=0)
         for depth in range(1, deepest):
             if next(iter(self.by("scope", depth).values())).share <= 0.5:
                 return depth
@@ -175,11 +177,6 @@ def main_sources(plan: Plan) -> dict[Node, str]:
     for node in (node for stage in plan.stages for node in stage.history[0][1].nodes):
         work.update(dict.fromkeys(node.sources, multiply_adds(node)))
     return {step.node: max(step.sources, key=lambda name: work[name], default=step.title) for step in plan.steps}
-
-
-def _scope(name: str, depth: int) -> str:
-    """TFLite names a fused op by all its parts, with semicolons between them."""
-    return "/".join(re.findall("([^/]+)/", name.partition(";")[0])[:depth]) or "(top level)"
 
 
 def _sum(name: str, costs: Sequence[Cost]) -> Cost:

@@ -31,6 +31,14 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def _module(proto: onnx.NodeProto) -> str:
+    """torch's exporter lists the modules round a node and then the node itself: ['', 'a', 'a.b', 'relu']."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            return "".join(str(entry.value).split("'")[-4:-3])
+    return ""
+
+
 @dataclass(frozen=True)
 class Namespace:
     """What the names in a graph mean. Within a function's body, that depends on the call."""
@@ -127,7 +135,7 @@ class GraphReader:
                 self._lacks(f'{op_type} with attribute "{key}"', name)
         if _takes_outputs(function):
             attrs["outputs"] = outputs
-        return [SourceNode(name, op_type, inputs, outputs, attrs, function, space.callers)]
+        return [SourceNode(name, op_type, inputs, outputs, attrs, function, space.callers, _module(proto))]
 
     def _lacks(self, what: str, node: str) -> None:
         self._unsupported.setdefault(what, []).append(node)
