@@ -64,7 +64,7 @@ def shortened(text: str, width: int, *, keep_end: bool = False) -> str:
 
 
 def source_diagram(model: Model, stages: Sequence[Stage] = ()) -> Diagram:
-    """The model as written, less its constants. Stages lend it the shapes that they know."""
+    """The model as written. Stages lend it the shapes that they know."""
     shapes: dict[str, Iterable[int | str] | None] = {spec.name: spec.shape for spec in (*model.inputs, *model.outputs)}
     for stage in stages:
         first = stage.history[0][1]
@@ -73,13 +73,29 @@ def source_diagram(model: Model, stages: Sequence[Stage] = ()) -> Diagram:
     givers = {name: Box("input", name, shape_text(shapes.get(name)), tensors=(name,)) for name in model.graph.inputs}
     inputs, ops = tuple(givers.values()), []
     for node in model.graph.nodes:
-        if node.op_type != "Constant":
-            tensors = tuple(filter(None, node.outputs))
-            shape = shape_text(shapes.get(tensors[0])) if tensors else ""
-            reads = [givers[name] for name in node.reads if name in givers]
-            ops.append(Box("op", node.op_type, shape, (node.name,), tensors, node, reads=reads))
-            givers.update(dict.fromkeys(tensors, ops[-1]))
-    return Diagram(inputs, tuple(ops), _outputs(model.graph.outputs, givers))
+        tensors = tuple(filter(None, node.outputs))
+        shape = shape_text(shapes.get(tensors[0])) if tensors else ""
+        reads = [givers[name] for name in node.reads if name in givers]
+        ops.append(Box("op", node.op_type, shape, (node.name,), tensors, node, reads=reads))
+        givers.update(dict.fromkeys(tensors, ops[-1]))
+    return Diagram(inputs, _weights_late(ops), _outputs(model.graph.outputs, givers))
+
+
+def _weights_late(ops: Sequence[Box]) -> tuple[Box, ...]:
+    """Exporters put all work on weights first. Each such op belongs just before the first that needs it."""
+    waiting: dict[Box, int] = {}
+    ordered: list[Box] = []
+    for position, box in enumerate(ops):
+        needed, found = [giver for giver in box.reads if giver in waiting], {}
+        if len(needed) == len(box.reads):
+            waiting[box] = position
+            continue
+        while needed:
+            if (giver := needed.pop()) in waiting:
+                found[giver] = waiting.pop(giver)
+                needed += giver.reads
+        ordered += [*sorted(found, key=found.__getitem__), box]
+    return (*ordered, *waiting)
 
 
 def stage_diagram(stages: Sequence[Stage], outputs: Iterable[str], after: str | None = None) -> Diagram:
@@ -138,7 +154,8 @@ def _outputs(names: Iterable[str], givers: Mapping[str, Box]) -> tuple[Box, ...]
 def _box(node: Node, reads: list[Box]) -> Box:
     tensors = tuple(value.name for value in node.outputs if value.name)
     shape = shape_text(node.output.shape)
-    return Box("op", title(node), shape, node.sources, tensors, node, node.backend, _note(node), reads=reads)
+    heading = f"transfer to {node.attrs['to']}" if node.op == "transfer" else title(node)
+    return Box("op", heading, shape, node.sources, tensors, node, node.backend, _note(node), reads=reads)
 
 
 def _note(node: Node) -> str:

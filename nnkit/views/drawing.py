@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from nnkit.views.diagram import Box, Diagram, shortened
+from nnkit.views.diagram import Box, shortened
 from nnkit.views.folding import Fold, Item, boxes_of
 from nnkit.views.layout import Point, Rectangle, lay_out
 from nnkit.views.palette import GREEN, GREY, VERMILION, backend_colour
@@ -49,8 +49,8 @@ class Drawing:
     """How far from the left the middle of the first box is."""
 
 
-def draw(diagram: Diagram, tree: Sequence[Item], open: Collection[Fold], heat: Heat | None = None) -> Drawing:
-    items: list[Item] = list(diagram.inputs)
+def draw(tree: Sequence[Item], open: Collection[Fold], heat: Heat | None = None) -> Drawing:
+    items: list[Item] = []
     frames: dict[range, Fold] = {}
 
     def visit(children: Sequence[Item]) -> None:
@@ -63,7 +63,6 @@ def draw(diagram: Diagram, tree: Sequence[Item], open: Collection[Fold], heat: H
                 items.append(child)
 
     visit(tree)
-    items += diagram.outputs
     place = {box: index for index, item in enumerate(items) for box in boxes_of(item)}
     crosses: dict[tuple[int, int], bool] = {}
     for box, head in place.items():
@@ -105,7 +104,7 @@ def _printable(text: str) -> str:
 
 def _tooltip(item: Item) -> str:
     if isinstance(item, Fold):
-        return f"{_printable(item.label)}\n{len(item.boxes)} ops; click to unfold"
+        return f"{_printable(item.label)}\n{item.size}; click to unfold"
     return "\n".join(map(_printable, filter(None, [item.title, *item.sources[:6], item.shape, item.backend])))
 
 
@@ -163,7 +162,7 @@ def _card(item: Item, heat: Heat | None, value: float | None, top: float) -> Ite
     for backend, start, stop in zip(backends, [0.0, *ends], ends):
         yield f'<path d="M5.5 {6 + start:.1f}V{6 + stop:.1f}" stroke="{backend_colour(backend)}" stroke-width="3"/>'
     if isinstance(item, Fold):
-        yield _line(item.label, tag, 16, strong=True) + _line(f"▸ {len(boxes)} ops", boxes[-1].shape, 30)
+        yield _line(item.label, tag, 16, strong=True) + _line(f"▸ {item.size}", boxes[-1].shape, 30)
     else:
         more = f" +{len(item.sources) - 1}" if len(item.sources) > 1 else ""
         yield _line(item.title, tag, 16, strong=True) + _line(item.name + more, item.shape, 30)

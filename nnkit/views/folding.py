@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -32,6 +33,11 @@ class Fold:
     label: str
     children: tuple[Item, ...]
     boxes: tuple[Box, ...]
+    repeats: int = 1
+
+    @property
+    def size(self) -> str:
+        return f"{self.repeats} × " * (self.repeats > 1) + f"{len(self.boxes) // self.repeats:,} {self.boxes[0].kind}s"
 
 
 Item: TypeAlias = Box | Fold
@@ -41,9 +47,10 @@ def boxes_of(item: Item) -> tuple[Box, ...]:
     return item.boxes if isinstance(item, Fold) else (item,)
 
 
-def fold(diagram: Diagram) -> tuple[Item, ...]:
-    """The diagram's ops as a tree."""
-    return _Folder(diagram).scope(diagram.ops, 0, "")
+def fold(diagram: Diagram, scopes: Mapping[str, Sequence[str]]) -> tuple[Item, ...]:
+    """The diagram's boxes as a tree. `scopes` has those round each source node."""
+    folder = _Folder(diagram, scopes)
+    return (*folder.ends(diagram.inputs), *folder.scope(diagram.ops, 0, ""), *folder.ends(diagram.outputs))
 
 
 def walk(items: Sequence[Item]) -> Iterator[Fold]:
@@ -62,27 +69,30 @@ def around(items: Sequence[Item], box: Box) -> list[Fold]:
 
 def opened(items: Sequence[Item], choices: Mapping[str, bool], budget: int = BUDGET) -> set[Fold]:
     """The open folds: whole levels while they fit the budget, and then as the user chose, by key."""
-    level, keys = list(items), set[str]()
+    level, keys = [item for item in items if boxes_of(item)[0].kind == "op"], set[str]()
+
+    def unfolded(folds: Collection[Fold]) -> list[Item]:
+        return [
+            child for item in level for child in (item.children if isinstance(item, Fold) and item in folds else [item])
+        ]
+
     while folds := [item for item in level if isinstance(item, Fold)]:
-        level = [child for item in level for child in (item.children if isinstance(item, Fold) else [item])]
-        if len(level) > budget:
-            break
+        if len(unfolded(folds)) > budget:
+            if len(level) > _SMALLEST:
+                break
+            folds = [max(folds, key=lambda item: len(item.boxes))]  # so few boxes would say nothing
+        level = unfolded(folds)
         keys.update(item.key for item in folds)
     return {item for item in walk(items) if choices.get(item.key, item.key in keys)}
 
 
-def _path(name: str) -> list[str]:
-    """The scopes round a node: `/layer1/0/Conv` and `layer1.0.conv` both lie in `layer1` and `0`."""
-    return name.strip("/").split("/")[:-1] if "/" in name else name.split(".")[:-1]
-
-
 class _Folder:
-    def __init__(self, diagram: Diagram) -> None:
-        self.paths: dict[Box, list[str]] = {}
-        path: list[str] = []
-        for box in diagram.ops:
-            # What the compiler added, such as a transfer, stays with the op before it.
-            self.paths[box] = path = _path(box.name) if box.name else path
+    def __init__(self, diagram: Diagram, scopes: Mapping[str, Sequence[str]]) -> None:
+        self.paths = {box: tuple(scopes.get(box.name, ())) for box in diagram.ops}
+        scoped = [index for index, box in enumerate(diagram.ops) if self.paths[box]]
+        for before, after in itertools.pairwise(scoped):  # nodes without a scope must not cut one in two
+            common = _shared([self.paths[diagram.ops[before]], self.paths[diagram.ops[after]]])
+            self.paths.update(dict.fromkeys(diagram.ops[before + 1 : after], common))
         self.index = {box: index for index, box in enumerate(diagram.ops)}
         last_read = {giver: self.index[box] for box in diagram.ops for giver in box.reads if giver in self.index}
         change = Counter(self.index[giver] for giver in last_read)
@@ -99,23 +109,33 @@ class _Folder:
             if not names or len(members) < _SMALLEST:
                 items += members
                 continue
-            paths = [self.paths[box][depth:] for box in members]
-            shared = [level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, zip(*paths))]
+            shared = _shared([self.paths[box][depth:] for box in members])
             inner = f"{key}/{'/'.join(shared)}"
             children = self.scope(members, depth + len(shared), inner)
             if len(members) == len(boxes):
                 return children
-            items.append(self.group(inner, "/".join(shared), children))
+            path = self.paths[members[0]][: depth + len(shared)]
+            # A number alone says little, so it takes the name of the scope that it counts in.
+            named = max((at for at in range(depth + 1) if not path[at].isdigit()), default=0)
+            items.append(self.group(inner, re.sub(r"/(?=[0-9]+(/|$))", ".", "/".join(path[named:])), children))
         return self.parts(self.repeats(items, key), key)
 
-    def group(self, key: str, label: str, children: Sequence[Item]) -> Fold:
+    def ends(self, boxes: Sequence[Box]) -> list[Item]:
+        """Many inputs or outputs with like names, such as a decoder's cache, would make the picture very wide."""
+        items: list[Item] = []
+        for stem, run in itertools.groupby(boxes, lambda box: re.split("[0-9]", box.title)[0]):
+            alike = list(run)
+            items += [self.group(alike[0].kind, f"{stem}*", alike)] if len(alike) > _SMALLEST else alike
+        return [self.group(boxes[0].kind, f"{boxes[0].kind}s", items)] if len(items) > _WIDEST // 2 else items
+
+    def group(self, key: str, label: str, children: Sequence[Item], repeats: int = 1) -> Fold:
         self.keys[key] += 1
         boxes = tuple(box for child in children for box in boxes_of(child))
-        return Fold(f"{key}#{self.keys[key]}", label, tuple(children), boxes)
+        return Fold(f"{key}#{self.keys[key]}", label, tuple(children), boxes, repeats)
 
     def repeats(self, items: Sequence[Item], key: str) -> list[Item]:
         """Puts each run of like blocks into one fold."""
-        kinds = [self.likenesses.setdefault(tuple(b.title for b in boxes_of(i)), len(self.likenesses)) for i in items]
+        kinds = [self.likenesses.setdefault(_likeness(item), len(self.likenesses)) for item in items]
         result: list[Item] = []
         start = 0
         while start < len(items):
@@ -131,11 +151,10 @@ class _Folder:
             if period > 1:
                 blocks = [run[at : at + period] for at in range(0, len(run), period)]
                 run = [self.group(f"{key}/block", f"block {n}", self.parts(b, key)) for n, b in enumerate(blocks, 1)]
-            first = run[0].label if isinstance(run[0], Fold) else run[0].title
             children = self.parts(run, inner)
             if period * count == len(items):
                 return list(children)
-            result.append(self.group(inner, f"{count} × {re.sub(r'[ ._]?[0-9]+$', '', first) or 'block'}", children))
+            result.append(self.group(inner, _span(run[0], run[-1]), children, count))
         return result
 
     def parts(self, items: Sequence[Item], key: str) -> tuple[Item, ...]:
@@ -156,6 +175,22 @@ class _Folder:
             label = f"ops {position(start) + 1}–{self.index[boxes_of(items[stop - 1])[-1]] + 1}"
             result.append(self.group(f"{key}/part", label, self.parts(items[start:stop], key)))
         return tuple(result)
+
+
+def _span(first: Item, last: Item) -> str:
+    """Both ends' names, with what they share said once."""
+    start, end = (item.label if isinstance(item, Fold) else item.title for item in (first, last))
+    stem = os.path.commonprefix([start, end]).rstrip("0123456789")  # noqa: RUF071
+    return start if start == end else f"{start}–{end.removeprefix(stem)}"
+
+
+def _shared(paths: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(level[0] for level in itertools.takewhile(lambda level: len(set(level)) == 1, zip(*paths)))
+
+
+def _likeness(item: Item) -> Hashable:
+    """Where no scope says what a block is, shapes keep one from running on into the next stage."""
+    return tuple(box.title for box in item.boxes) if isinstance(item, Fold) else f"{item.title} {item.shape}"
 
 
 def _repeat(kinds: Sequence[int], start: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from nnkit.widgets.history import HistoryPanel
 from nnkit.widgets.inspector import InspectorPanel
 from nnkit.widgets.profile import ProfilePanel
 from nnkit.widgets.run import RunPanel
+from nnkit.widgets.tune import TunePanel
 from nnkit.widgets.workbench import Workbench, explore
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "InspectorPanel",
     "ProfilePanel",
     "RunPanel",
+    "TunePanel",
     "Workbench",
     "explore",
 ]

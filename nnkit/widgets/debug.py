@@ -176,8 +176,8 @@ class DebugPanel(Panel):
 
     @action
     def report(self) -> None:
-        from nnkit.analysis.report import report
+        from nnkit.views.report import report
 
         findings = [finding for kind, finding in self.bench.findings.items() if kind != "tensor"]
         if plan := self.bench.plan:
-            self.save(f"{plan.model.name}.html", report(plan, *findings).html)
+            self.save(f"{plan.model.name}.html", report(plan, *findings).to_html())

@@ -29,6 +29,16 @@ SOURCE, LOWERED = "source model", "lowered plan"
 COLOURINGS = {"backend": "", "time": "profile", "memory": "", "error": "comparison"}
 """With the finding that each needs."""
 
+_ABOUT = {
+    SOURCE: "The model as its file has it.",
+    "trace": "The model in primitives, for these shapes.",
+    "placement": "Each node gets a backend.",
+    "transfers": "Copies go in where a tensor changes memory.",
+    "jobs": "Steps are ordered into jobs for the executor.",
+    LOWERED: "What runs, and where.",
+}
+"""The stops of the stepper that are not passes."""
+
 _MOST_UNFOLDED = 1500
 """Graphviz takes many seconds over more boxes than this."""
 
@@ -73,7 +83,7 @@ class GraphPanel(Panel):
     def _stages(self) -> dict[str, int]:
         """The number of ops at each stop of the stepper."""
         model, plan = self.bench.model, self.bench.plan
-        sizes = {SOURCE: sum(node.op_type != "Constant" for node in model.graph.nodes) if model else 0}
+        sizes = {SOURCE: len(model.graph.nodes) if model else 0}
         if plan and plan.stages:
             counts = [{name: len(graph.nodes) for name, graph in stage.history} for stage in plan.stages]
             for name in max(counts, key=len) if any(stage.memory for stage in plan.stages) else ():
@@ -109,13 +119,13 @@ class GraphPanel(Panel):
         same = same and not self.bench.painter.pending(self.model_id)
 
         def work() -> _Shown | None:
-            kept = self._shown if same else None
+            kept, model = self._shown if same else None, self.bench.model
             diagram = kept.diagram if kept else self._diagram(self.bench.plan)
-            if diagram is None:
+            if diagram is None or model is None:
                 return None
-            tree = kept.tree if kept else folding.fold(diagram)
+            tree = kept.tree if kept else folding.fold(diagram, model.graph.scopes)
             open = folding.opened(tree, self._choices)
-            return _Shown(next(self._versions), diagram, tree, open, draw(diagram, tree, open, self._heat(diagram)))
+            return _Shown(next(self._versions), diagram, tree, open, draw(tree, open, self._heat(diagram)))
 
         def done(shown: _Shown | None) -> None:
             if shown is None:
@@ -169,22 +179,29 @@ class GraphPanel(Panel):
             tag(
                 "button", text, class_="nk-button nk-icon", type="button", data_move=move, title=label, aria_label=label
             )
-            for text, move, label in (("+", "+", "Zoom in"), ("−", "-", "Zoom out"), ("⛶", "0", "Fit"))
+            for text, move, label in (("+", "+", "Zoom in"), ("−", "-", "Zoom out"), ("fit", "0", "Fit"))
         ]
         plan = self.bench.plan
+        about = (_ABOUT | {step.name: step.help for step in self.bench.passes}).get(self.stage, "")
         canvas = box("nk-canvas", tabindex=0, aria_label="Graph", data_keep="", data_key="canvas")
         return [
-            box("nk-bar", self._stepper()),
+            self._stepper(),
             box(
                 "nk-bar",
                 box("nk-search", search, hint(found if self._query.strip() else "")),
                 segments("Colour by", "colour_by", COLOURINGS, self._colouring),
             ),
             box("nk-notes", plan_notes(plan) if plan else None),
-            box("nk-stage", canvas, box("nk-zoom", zoom)),
+            box(
+                "nk-stage",
+                canvas,
+                box("nk-changes", self._changes()),
+                box("nk-legend", self._legend()),
+                box("nk-zoom", zoom),
+            ),
             box(
                 "nk-bar",
-                box("nk-legend", self._legend()),
+                box("nk-hint nk-about", about, title=about),
                 row(
                     button("Fold", ("unfold_all", False), label="Fold all"),
                     button("Unfold", ("unfold_all", True), label="Unfold all"),
@@ -194,7 +211,7 @@ class GraphPanel(Panel):
             ),
         ]
 
-    def _stepper(self) -> list[Markup]:
+    def _stepper(self) -> Markup:
         sizes, stage = self._stages(), self.stage
         names, top = list(sizes), max(*sizes.values(), 1)
         before, after = ([None, *names, None][names.index(stage) + offset] for offset in (0, 2))
@@ -208,14 +225,12 @@ class GraphPanel(Panel):
             )
             for name, size in sizes.items()
         ]
-        steps = row(
+        return row(
             button("‹", ("step", -1), label="Previous pass", look="nk-icon", off=not before),
             select("Pass", "step_to", names, stage),
             button("›", ("step", 1), label="Next pass", look="nk-icon", off=not after),
             box("nk-stops", stops),
         )
-        help = next((step.help for step in self.bench.passes if step.name == stage), "")
-        return [steps, box("nk-hint nk-changes", self._changes(), title=help or None)]
 
     def _changes(self) -> str:
         if not self._shown:
@@ -224,7 +239,11 @@ class GraphPanel(Panel):
         text, new = units.counted(len(diagram.ops), "op"), sum(box.changed for box in diagram.ops)
         if self.stage in (SOURCE, LOWERED, "trace"):
             return text
-        return f"{text}: {new:,} changed, {diagram.removed:,} gone" if new or diagram.removed else f"{text}, unchanged"
+        return (
+            f"{text}: {new:,}\xa0changed, {diagram.removed:,}\xa0gone"
+            if new or diagram.removed
+            else f"{text}, unchanged"
+        )
 
     def _legend(self) -> list[Markup]:
         if self._colouring != "backend":
@@ -235,7 +254,7 @@ class GraphPanel(Panel):
         keys = [
             tag("span", tag("i", style=f"background:{backend_colour(id)}"), f"{id} {n:,}") for id, n in counts.items()
         ]
-        return keys + [tag("span", tag("i", class_="nk-dashes"), "border")] * (len(counts) > 1)
+        return keys + [tag("span", tag("i", class_="nk-dashes"), "changes backend")] * (len(counts) > 1)
 
     def still(self) -> Sequence[Block | None]:
         plan, shown = self.bench.plan, self._shown

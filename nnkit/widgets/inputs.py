@@ -11,11 +11,12 @@ import numpy as np
 from IPython.core.getipython import get_ipython
 from PIL import Image
 
-from nnkit.analysis.files import batched, holds_arrays, read_arrays
+from nnkit.analysis.files import batched, holds_arrays
 from nnkit.analysis.photos import Preprocessing, Slot, read_photo
 from nnkit.errors import InputError
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.ir import Array
+from nnkit.runtime.arrays import read_arrays
 from nnkit.runtime.feeds import to_datum
 
 T = TypeVar("T")

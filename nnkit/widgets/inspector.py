@@ -15,7 +15,7 @@ from nnkit.ir import Node, Value
 from nnkit.ir.text import attributes
 from nnkit.runtime.session import Session
 from nnkit.views import units
-from nnkit.views.blocks import Block, Chip, Facts, Figures, Inline, Name, Note, Section, backend_chips
+from nnkit.views.blocks import Block, Chip, Facts, Figures, Inline, Name, Note, Section, View, backend_chips
 from nnkit.views.diagram import Box, counterpart, shape_text, shortened
 from nnkit.views.markup import tag
 from nnkit.views.plan import fallbacks, plan_figures
@@ -94,23 +94,24 @@ class InspectorPanel(Panel):
         model, plan = self.bench.model, self.bench.plan
         if model is None:
             return []
-        ends = {
-            f"{role} {shortened(spec.name, 40)}": spec
-            for role, specs in (("in", model.inputs), ("out", model.outputs))
-            for spec in specs[:6]
-        }
-        shapes = Facts({name: f"{spec.dtype or 'any'} {shape_text(spec.shape)}" for name, spec in ends.items()})
+        specs = [*model.inputs[:4], *model.outputs[:4]]
+        shapes = [Name(spec.name, f"{spec.dtype or 'any'} {shape_text(spec.shape)}") for spec in specs]
+        ends = Section(
+            "Inputs and outputs", [*shapes, Note("…") if len(specs) < len(model.inputs + model.outputs) else None]
+        )
         about = Note(shortened(" ".join(model.description.split()), 400)) if model.description else None
         if plan is None or not plan.steps:
-            return [Section(model.name, [shapes, about])]
+            return [Section(model.name, [about]), ends]
         reasons = [
             Note(f"{units.counted(n, 'step')} not on {id}: {why}") for (id, why), n in fallbacks(plan).most_common(6)
         ]
         ops = Counter(step.op for step in plan.steps).most_common(_MOST_NAMES)
         return [
-            Section(model.name, [plan_figures(plan), shapes, about]),
+            Section(model.name, [plan_figures(plan)]),
             Section("Fallbacks", reasons) if reasons else None,
             Section("Steps", [Inline([Chip(f"{op} × {count}") for op, count in ops])]),
+            ends,
+            about,
         ]
 
     def _details(self, chosen: Box, step: Step | None) -> list[Block | None]:
@@ -119,17 +120,17 @@ class InspectorPanel(Panel):
         named += [Note(f"and {len(sources) - len(named):,} more")] * (len(sources) > len(named))
         fetched, tensor = self._fetched
         if step:
-            reasons = [Inline([backend_chips([id]), reason]) for id, reason in step.why.items()]
+            reasons = Facts(step.why)
             become = Note(f"It runs as {step.title}.") if step.node is not chosen.node else None
-            where: Block | None = Section("Placement", [self._cost(step), become, *reasons])
+            where: Block | None = View("", [self._cost(step), become, Section("Placement", [reasons])])
         else:
             gone = chosen.kind == "op" and self.bench.plan and self.bench.plan.compiled
             where = Note("No step of the plan comes from it: the compiler folded it away.") if gone else None
         return [
             where,
             Section("Source nodes", named) if named else None,
-            Section("Shapes and attributes", [Facts(self._facts(chosen))]),
             tensor if fetched is chosen else None,
+            Section("Shapes and attributes", [Facts(self._facts(chosen))]),
         ]
 
     def _cost(self, step: Step) -> Figures:

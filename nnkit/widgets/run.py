@@ -86,7 +86,7 @@ class RunPanel(Panel):
 
     def _summary(self, run: Run) -> list[Block | None]:
         times = f"median of {run.repeats} warm runs" if run.repeats > 1 else "one run"
-        steps = {f"steps on {id}": f"{count:,}" for id, count in run.steps.items()}
+        steps = {f"steps on {' + '.join(run.steps)}": " + ".join(f"{count:,}" for count in run.steps.values())}
         stale = run.config != self.bench.config or run.inputs is not self.bench.inputs
         return [
             Figures({times: units.duration(run.seconds), **steps}),
@@ -103,7 +103,11 @@ class RunPanel(Panel):
         for name, data in list(run.outputs.items())[:_MOST_OUTPUTS]:
             typed = f"{data.dtype} {shape_text(data.shape)}" if isinstance(data, np.ndarray) else ""
             form = self._form(name, data)
-            names = upload("Labels", "Upload class names, one to a line", "label", ".txt") if form == "labels" else None
+            names = (
+                upload("Class names", "Upload class names, one to a line", "label", ".txt")
+                if form == "labels"
+                else None
+            )
             choice = segments(f"Show {name} as", ("show_as", name), forms(data), form)
             heading = box("nk-row nk-wrap", box("nk-spacer", Name(name, typed)), names, choice)
             shown.append(box("nk-stack nk-output", heading, self._blocks(run, name)))

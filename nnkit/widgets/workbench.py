@@ -23,6 +23,7 @@ from nnkit.widgets.inspector import InspectorPanel
 from nnkit.widgets.panel import Stilled
 from nnkit.widgets.profile import ProfilePanel
 from nnkit.widgets.run import RunPanel
+from nnkit.widgets.tune import TunePanel
 
 
 class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
@@ -40,6 +41,7 @@ class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
             "History": HistoryPanel(self, family=self.family),
             "Profile": ProfilePanel(self, family=self.family),
             "Debug": DebugPanel(self, family=self.family),
+            "Tune": TunePanel(self, family=self.family),
             "Hardware": HardwarePanel(self, family=self.family),
         }
         """Those in the tabs."""

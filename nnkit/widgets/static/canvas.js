@@ -1,7 +1,7 @@
 // The graph's canvas: pan, zoom, clicks and search. It follows panel.js in one module.
 
 const DRAG = 4; // pixels; capturing the pointer any sooner would swallow clicks
-const LEGIBLE = 0.8; // a graph opens no smaller than this, even if it then does not fit
+const LEGIBLE = 0.9; // a graph opens no smaller than this, even if it then does not fit
 
 function renderCanvas(model, root) {
   const canvas = root.querySelector(".nk-canvas");
