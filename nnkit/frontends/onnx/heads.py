@@ -1,5 +1,6 @@
 """What the attention ops share: splitting heads, masks, rotation by position, and attention with its variations."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -63,10 +64,14 @@ def _unless_blind(g: Builder, y: Value, bias: Value | None) -> Value:
     return y if g.known(blind) and not g.read(blind).any() else g.where(blind, 0, y)
 
 
+def _scale(q: Value, scale: float | None) -> float:
+    return 1 / math.sqrt(q.shape[3]) if scale is None else scale
+
+
 def attend(g: Builder, q: Value, k: Value, v: Value, bias: Value | None, scale: float | None) -> Value:
     if not k.shape[2]:
         return g.full((*q.shape[:3], v.shape[3]), 0, q.dtype)
-    return _unless_blind(g, g.attention(q, k, g.cast(v, q.dtype), bias, scale=scale or q.shape[3] ** -0.5), bias)
+    return _unless_blind(g, g.attention(q, k, g.cast(v, q.dtype), bias, scale=_scale(q, scale)), bias)
 
 
 def attend_in_stages(
@@ -83,13 +88,13 @@ def attend_in_stages(
     """For what the primitive cannot do: to `change` the scores, to `weigh` them in another way, or to show them."""
     v = g.cast(v, q.dtype)
     PRIMITIVES["attention"].infer(q, k, v, *filter(None, [bias]))
-    (batch, heads, length, depth), shared = q.shape, k.shape[1]
+    (batch, heads, length, _), shared = q.shape, k.shape[1]
 
     def by_group(x: Value, y: Value) -> Value:
         stacked = g.reshape(x, (batch, shared, heads // shared * length, x.shape[3]))
         return g.reshape(stacked @ y, (batch, heads, length, y.shape[3]))
 
-    scores = by_group(q, g.move_axis(k, 2, 3)) * (scale or depth**-0.5)
+    scores = by_group(q, g.move_axis(k, 2, 3)) * _scale(q, scale)
     changed = change(scores) if change else scores
     biased = changed + bias if bias else changed
     weights = _unless_blind(g, weigh(biased) if weigh else g.softmax(biased, 3), bias)

@@ -20,7 +20,7 @@ Taps = Sequence[tuple[Value, Value | None]]
 
 def cubic_near(distance: T, a: float) -> T:
     """Keys's cubic kernel at a distance up to 1."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return (distance * (a + 2) - (a + 3)) * distance * distance + 1  # type: ignore[no-any-return, unused-ignore]
 
 
 def cubic_far(distance: T, a: float) -> T:

@@ -83,7 +83,7 @@ class Sliding:
         for places, size, (low, high) in zip(self.positions(), self.space, counted):
             inside = ((places >= -low) & (places < size + high)).sum(1)
             factors.append(inside[:1] if (inside == inside[:1]).all() else inside)
-        return functools.reduce(np.multiply.outer, factors)
+        return np.asarray(functools.reduce(np.multiply.outer, factors))
 
     def flat_positions(self) -> Array:
         """[*windows, taps]: each tap's index into the flattened space, or -1 in the padding."""

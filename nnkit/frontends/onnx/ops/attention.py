@@ -53,13 +53,13 @@ def attention(
     queries, k, v = split_heads(g, q, q_num_heads), split_heads(g, k, kv_num_heads), split_heads(g, v, kv_num_heads)
     if past_key and past_value:
         k, v = g.concat([past_key, k], 2), g.concat([past_value, v], 2)
-    length, total = queries.shape[2], k.shape[2]
+    length, total, dtype = queries.shape[2], k.shape[2], _working_dtype(q, softmax_precision)
 
     masks = []
     if mask:
-        missing = [(0, 0)] * (mask.rank - 1) + [(0, max(total - mask.shape[-1], 0))] if mask.rank else []
-        mask = mask if mask.dtype == BOOL else g.cast(mask, _working_dtype(q, softmax_precision))
-        masks.append(g.pad(mask, missing, False if mask.dtype == BOOL else -np.inf))
+        mask = g.with_rank(mask if mask.dtype == BOOL else g.cast(mask, dtype), 4)
+        missing = 0 if mask.shape[3] == 1 else max(total - mask.shape[3], 0)
+        masks.append(g.pad(mask, [(0, 0)] * 3 + [(0, missing)], False if mask.dtype == BOOL else -np.inf))
     key, query = counting(g, total, -1), counting(g, length, -2)
     if nonpad_kv_seqlen:
         masks.append(key < per_sequence(g, nonpad_kv_seqlen))
@@ -72,7 +72,6 @@ def attention(
     if left_window_size >= 0:
         masks.append(key >= query - left_window_size)
 
-    dtype = _working_dtype(q, softmax_precision)
     operands = g.cast(queries, dtype), g.cast(k, dtype), v, score_bias(g, masks, dtype), scale
     if softcap or any(outputs[3:]):
         stages = attend_in_stages(g, *operands, change=soft_cap(g, softcap))

@@ -150,15 +150,15 @@ def multi_head_attention(
 def _cached(g: Builder, past: Value | None, new: Value, starts: Value, size: int) -> Value:
     """A cache of `size` tokens: for each sequence, the past up to its start, then the new tokens, then zeros."""
     batch, heads, length, depth = new.shape
-    old = past.shape[2] if past else 0
-    joined = g.concat([*filter(None, [past]), new], 2)
-    if batch == 1 and size == old + length:  # with no padding, the new tokens can only go at the end
-        return joined
-    place = counting(g, size, -1)
-    token = g.where(place < starts, place, g.clip(place - starts, None, length) + old)
-    firsts = g.constant(np.arange(batch * heads).reshape(batch, heads, 1, 1) * (old + length + 1), INT64)
-    rows = g.reshape(g.pad(joined, [(0, 0), (0, 0), (0, 1), (0, 0)]), (batch * heads * (old + length + 1), depth))
-    return g.gather(rows, g.reshape(firsts + token, (batch, heads, size)), 0)
+    if size == length:
+        return new
+    token = counting(g, size, -2) - starts
+    if length > 1:  # a lone token reaches its place by broadcasting
+        firsts = g.constant(np.arange(batch * heads).reshape(batch, heads, 1, 1) * length, INT64)
+        rows = g.reshape(firsts + g.clip(token, 0, length - 1), (batch, heads, size))
+        new = g.gather(g.reshape(new, (batch * heads * length, depth)), rows, 0)
+    old = g.pad(past, [(0, 0), (0, 0), (0, size - past.shape[2]), (0, 0)]) if past else 0
+    return g.where(token < 0, old, g.where(token < length, new, 0))
 
 
 @onnx_op("GroupQueryAttention", domain=MICROSOFT)
@@ -235,7 +235,7 @@ def group_query_attention(
 
     k, v = (g.slice(cache, {2: slice(total)}) for cache in present)
     operands, weigh = (
-        (q, k, v, score_bias(g, masks, q.dtype), scale),
+        (q, k, v, score_bias(g, masks, q.dtype), scale or None),
         with_sink if head_sink or smooth_softmax > 0 else None,
     )
     if softcap or weigh:

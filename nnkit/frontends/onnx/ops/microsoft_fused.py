@@ -56,7 +56,7 @@ def skip_layer_normalization(
 ) -> tuple[Value | None, ...]:
     total = (x + bias if bias else x) + skip
     y, *statistics = layer_normalization(g, total, gamma, beta, outputs=outputs[:3], epsilon=epsilon)
-    return y, *(statistics or [None, None]), total
+    return y, *(*statistics, None, None)[:2], total
 
 
 @onnx_op("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -72,7 +72,7 @@ def skip_simplified_layer_normalization(
 ) -> tuple[Value | None, ...]:
     total = (x + bias if bias else x) + skip
     y, *inverse = rms_normalization(g, total, gamma, outputs=outputs[:3:2], epsilon=epsilon)
-    return y, g.full((*y.shape[:-1], 1), 0, FLOAT32), *(inverse or [None]), total
+    return y, g.full((*y.shape[:-1], 1), 0, FLOAT32), inverse[0] if inverse else None, total
 
 
 @onnx_op("EmbedLayerNormalization", domain=MICROSOFT)

@@ -171,7 +171,7 @@ def matmul_n_bits(
     refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require(bits in (2, 4, 8) and block_size > 0, "there are no blocks of {} numbers of {} bits", block_size, bits)
     shape = (N, math.ceil(K / block_size), block_size * bits // 8)
-    fits = (b.dtype, b.size, scales.size) == (np.uint8, math.prod(shape), N * shape[1])
+    fits = b.dtype == np.uint8 and (b.size, scales.size) == (math.prod(shape), N * shape[1])
     require(fits, "weights {} and scales {} do not fit {} by {} in blocks of {}", b, scales, K, N, block_size)
     operands = [g.reshape(b, shape), scales, *filter(None, [zeros])]
     (weights,) = g.host(bound(_block_weights, bits=bits, depth=K), operands, [(a.dtype, (K, N))])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,30 +10,41 @@ from nnkit.frontends.onnx.attributes import check_choice, dtype_of
 from nnkit.frontends.onnx.ops.casts import convert
 from nnkit.frontends.onnx.table import MICROSOFT, onnx_op
 from nnkit.ir import Array, Builder, Shape, Value
-from nnkit.ir.dtypes import FLOAT32, INT64, accumulator, is_float, is_integer
+from nnkit.ir.dtypes import FLOAT32, accumulator, is_float, is_integer
 from nnkit.ir.primitive import require, with_size
 from nnkit.ir.quantisation import dequantize, quantize
 
+Conversion = Callable[[Builder, Value, Value, Value], Value]
 
-def laid_along(g: Builder, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or a zero point, for the whole tensor, an axis or blocks along one, in a shape that broadcasts to `x`."""
+
+def laid_along(g: Builder, parameter: Value, x: Value, axis: int) -> Value:
+    """A scale or a zero point, for the whole tensor or for each place on an axis, in a shape that broadcasts to `x`."""
     if parameter.size == 1:
         return g.reshape(parameter, ())
     axis = g.axis(axis, x.rank) if x.rank != 1 else 0
-    size = x.shape[axis]
-    if block_size <= 0:
-        require(parameter.shape == (size,), "{} does not fit axis {} of {}", parameter, axis, x)
-        return g.reshape(parameter, with_size((1,) * x.rank, axis, size))
-    blocks = with_size(x.shape, axis, math.ceil(size / block_size))
-    require(
-        parameter.shape == blocks, "{} does not fit blocks of {} along axis {} of {}", parameter, block_size, axis, x
-    )
-    return g.gather(parameter, _block_numbers(size, block_size), axis)
+    require(parameter.shape == (x.shape[axis],), "{} does not fit axis {} of {}", parameter, axis, x)
+    return g.reshape(parameter, with_size((1,) * x.rank, axis, parameter.size))
 
 
-@lru_cache(maxsize=64)  # one constant, so that what is folded from it is found again
-def _block_numbers(size: int, block_size: int) -> Value:
-    return Value.of(np.arange(size, dtype=INT64) // block_size)
+def _apply(
+    g: Builder, conversion: Conversion, x: Value, scale: Value, zero: Value, axis: int, block_size: int
+) -> Value:
+    if block_size <= 0 or scale.size == 1:
+        return conversion(g, x, laid_along(g, scale, x, axis), laid_along(g, zero, x, axis))
+    axis = g.axis(axis, x.rank)
+    size, blocks = x.shape[axis], math.ceil(x.shape[axis] / block_size)
+    fits = scale.shape == with_size(x.shape, axis, blocks) and (zero.size == 1 or zero.shape == scale.shape)
+    require(fits, "{} does not fit blocks of {} along axis {} of {}", scale, block_size, axis, x)
+
+    def in_blocks(value: Value) -> Value:
+        """With an axis for the places within a block, along which a scale broadcasts."""
+        shape = (*x.shape[:axis], blocks, value.shape[axis] // max(blocks, 1), *x.shape[axis + 1 :])
+        return g.reshape(value, shape)
+
+    missing = -size % block_size if blocks > 1 else 0
+    whole = g.pad(x, [(0, missing * (index == axis)) for index in range(x.rank)])
+    y = conversion(g, in_blocks(whole), in_blocks(scale), g.reshape(zero, ()) if zero.size == 1 else in_blocks(zero))
+    return g.slice(g.reshape(y, whole.shape), {axis: slice(size)})
 
 
 @onnx_op("QuantizeLinear")
@@ -55,12 +65,18 @@ def quantize_linear(
     require(not output_dtype or zero.dtype == dtype_of(output_dtype), "output_dtype contradicts zero point {}", zero)
     dtype = dtype_of(precision) if precision else scale.dtype
     dtype = dtype if is_float(dtype) and dtype.itemsize > 1 else FLOAT32
-    scale, zero = (laid_along(g, parameter, x, axis, block_size) for parameter in (g.cast(scale, dtype), zero))
-    if is_integer(zero.dtype):
-        return quantize(g, g.cast(x, dtype), scale, zero)
-    wide = accumulator(dtype)
-    y = g.cast(g.cast(x, dtype) / scale, wide) + g.cast(zero, wide)
-    return convert(g, y, zero.dtype, saturate=bool(saturate))
+
+    def to_narrow_floats(g: Builder, x: Value, scale: Value, zero: Value) -> Value:
+        y = g.cast(x / scale, accumulator(dtype)) + g.cast(zero, accumulator(dtype))
+        return convert(g, y, zero.dtype, saturate=bool(saturate))
+
+    conversion = quantize if is_integer(zero.dtype) else to_narrow_floats
+    return _apply(g, conversion, g.cast(x, dtype), g.cast(scale, dtype), zero, axis, block_size)
+
+
+def _from_narrow_floats(g: Builder, x: Value, scale: Value, zero: Value) -> Value:
+    wide = accumulator(scale.dtype)
+    return g.cast((g.cast(x, wide) - g.cast(zero, wide)) * g.cast(scale, wide), scale.dtype)
 
 
 @onnx_op("DequantizeLinear")
@@ -75,14 +91,9 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    scale, zero = (
-        laid_along(g, p, x, axis, block_size) for p in (g.cast(scale, dtype), zero or g.constant(0, x.dtype))
-    )
-    if is_integer(x.dtype):
-        return dequantize(g, x, scale, zero)
-    x, scale, zero = (g.cast(value, accumulator(dtype)) for value in (x, scale, zero))
-    return g.cast((x - zero) * scale, dtype)
+    scale = g.cast(scale, dtype_of(output_dtype)) if output_dtype else scale
+    conversion = dequantize if is_integer(x.dtype) else _from_narrow_floats
+    return _apply(g, conversion, x, scale, zero or g.constant(0, x.dtype), axis, block_size)
 
 
 @onnx_op("DynamicQuantizeLinear")
@@ -131,7 +142,7 @@ def dequantize_packed(g: Builder, x: Value, *, format: str, shape: Shape, output
     name = format.removeprefix("gguf:")
     elements, size, *_ = _SCALED_BLOCKS.get(name) or gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name.upper()]]
     count = math.prod(shape) // elements
-    fits = min(shape, default=-1) >= 0 and shape[-1] % elements == 0 and (x.dtype, x.size) == (np.uint8, count * size)
+    fits = min(shape, default=-1) >= 0 and shape[-1] % elements == 0 and x.dtype == np.uint8 and x.size == count * size
     require(fits, "{} does not hold shape {} in blocks of {} elements and {} bytes", x, shape, elements, size)
     if not count:
         return g.full(shape, 0, dtype_of(output_dtype))

@@ -140,10 +140,11 @@ def non_max_suppression(
 ) -> Value:
     fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
     require(fits, "boxes {} do not fit scores {}", boxes, scores)
-    most, overlap, least = (
-        g.item(value) if value and value.size else default
-        for value, default in ((max_output_boxes_per_class, 0), (iou_threshold, 0), (score_threshold, None))
-    )
+
+    def given(value: Value | None) -> Any:
+        return g.item(value) if value and value.size else None
+
+    most, overlap, least = given(max_output_boxes_per_class) or 0, given(iou_threshold) or 0, given(score_threshold)
     require(0 <= overlap <= 1, "iou_threshold must be between 0 and 1, not {}", overlap)
     selected = []
     with np.errstate(all="ignore"):  # two boxes without area overlap by 0 / 0, which drops neither

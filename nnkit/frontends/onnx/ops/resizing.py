@@ -42,7 +42,7 @@ class _Axis:
 
     def _unscaled(self, place: Array) -> Array:
         if self.scale is None:
-            return place * self.size / self.length  # in this order, a tie between two neighbours is exact
+            return np.asarray(place * self.size / self.length)  # in this order, a tie between neighbours is exact
         return (place / self.scale).astype(FLOAT32).astype(FLOAT64)  # the scale has no more digits than that
 
     def places(self) -> Array:
@@ -60,11 +60,11 @@ class _Axis:
             case "asymmetric":
                 return self._unscaled(index)
             case "align_corners":
-                return index * last / max(self.length - 1, 1)
+                return np.asarray(index * last / max(self.length - 1, 1))
             case "tf_crop_and_resize":
                 start, end = self.region
                 along = index / (self.length - 1) if self.length > 1 else index + 0.5
-                return ((start + along * (end - start)) * last).astype(FLOAT32)
+                return np.asarray((start + along * (end - start)) * last, FLOAT32)
         raise ModelError(f'there is no coordinate_transformation_mode "{self.transformation}"')
 
 

@@ -42,3 +42,8 @@ def test_a_wholly_masked_query_gets_zeros_but_a_nan_shows():
 def test_bad_operands_are_named(op, complaint):
     with pytest.raises(nnkit.Error, match=complaint):
         op.run()
+
+
+def test_a_mask_with_one_key_broadcasts():
+    (plain,) = Op("Attention", Q, K, V, opset=23).run()
+    Op("Attention", Q, K, V, np.ones((3, 1), bool), opset=23).check(plain)

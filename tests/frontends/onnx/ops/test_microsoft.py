@@ -91,8 +91,8 @@ def test_multi_head_attention(inputs, attrs):
 
 @pytest.mark.parametrize(
     ("length", "past", "totals"),
-    [(5, 0, [5, 5]), (1, 4, [5]), (3, 4, [7]), (1, 4, [5, 3])],
-    ids=["prompt", "token", "second prompt", "ragged"],
+    [(5, 0, [5, 5]), (1, 4, [5]), (3, 4, [7]), (1, 4, [5, 3]), (1, 8, [4]), (3, 8, [5])],
+    ids=["prompt", "token", "second prompt", "ragged", "token in a long cache", "prompt in a long cache"],
 )
 @pytest.mark.parametrize(
     "attrs",

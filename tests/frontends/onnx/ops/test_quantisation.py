@@ -6,7 +6,7 @@ import pytest
 
 import nnkit
 from tests.frontends.onnx.ops.single import Op
-from tests.support import assert_close, integers, onnxruntime_outputs, ops, rand
+from tests.support import assert_close, check, integers, node, onnxruntime_outputs, ops, rand
 
 Microsoft = partial(Op, domain="com.microsoft")
 U8, I8 = np.uint8, np.int8
@@ -186,3 +186,16 @@ def test_packed_blocks(name, head, body, tail, expected):
 def test_bad_parameters_are_named(op, complaint):
     with pytest.raises(nnkit.Error, match=complaint):
         op.run()
+
+
+@pytest.mark.parametrize("depth", [4096, 4100])
+def test_weights_in_blocks_are_dequantised_ahead(depth):
+    weights = {"q": (integers(I8, depth, 300) // 16).astype(ml_dtypes.int4), "scale": rand(-(-depth // 128), 300)}
+    nodes = [node("DequantizeLinear", "q scale", "w", axis=0, block_size=128), node("MatMul", "x w", "y")]
+    assert ops(check(nodes, {"x": rand(2, depth)}, weights, backends=["numpy"])) == ["matmul"]
+
+
+def test_matmul_n_bits_unpacks_its_weights_ahead():
+    weights = integers(U8, 512, 32, 32), rand(512, 32)
+    op = Microsoft("MatMulNBits", rand(1, 4096), *weights, K=4096, N=512, bits=2, block_size=128)
+    assert ops(op.compile()) == ["matmul"]
