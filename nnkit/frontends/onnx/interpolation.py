@@ -5,25 +5,23 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import INT64
 
-T = TypeVar("T", Value, Array)
-
 Taps = Sequence[tuple[Value, Value | None]]
 """Along one axis: each neighbour's position, a whole float, and its weight unless that is 1."""
 
 
-def cubic_near(distance: T, a: float) -> T:
+def cubic_near(distance: Value | Array, a: float) -> Any:
     """Keys's cubic kernel at a distance up to 1."""
-    return (distance * (a + 2) - (a + 3)) * distance * distance + 1  # type: ignore[no-any-return, unused-ignore]
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
 
 
-def cubic_far(distance: T, a: float) -> T:
+def cubic_far(distance: Value | Array, a: float) -> Any:
     """Keys's cubic kernel at a distance from 1 to 2."""
     return a * (((distance - 5) * distance + 8) * distance - 4)
 
