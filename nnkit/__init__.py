@@ -30,6 +30,8 @@ _LAZY: dict[str, str] = {
     "bisect": "nnkit.analysis.bisection",
     "compare": "nnkit.analysis.comparison",
     "ranges": "nnkit.analysis.ranges",
+    "report": "nnkit.views.report",
+    "tune": "nnkit.analysis.tuning",
     "hardware": "nnkit.analysis.hardware",
     "onnx_op": "nnkit.frontends.onnx.table",
 }

@@ -94,23 +94,28 @@ class Pairing:
         return {}
 
     def own_errors(self, look: Look) -> dict[str, float]:
-        """A fused step that is wrong is taken apart on its own backend, which changes the look's recomputed tensors."""
-        errors = self._own_errors(look)
-        wrong = [n for n, error in errors.items() if n not in look.recomputed and error > self.tolerance(look, n)]
+        """A fused step that is wrong is taken apart on its backend, which changes the look's recomputed tensors."""
         hidden = look.recomputed & self._outermost if self.alike else set()
-        if parts := dict.fromkeys(part for name in wrong for part in self.inside(name, hidden)[:-1]):
-            given = self._stand_ins(look, [name for name in look.actual if name not in look.recomputed])
-            with suppress(Error):  # the backend may only take the nodes fused
+        due = self.due(look, look.actual)
+        with suppress(Error):  # the backend may only take the nodes fused
+            steps = [name for name in self._wrong(look, due) if name not in look.recomputed]
+            if parts := dict.fromkeys(part for name in steps for part in self.inside(name, hidden)[:-1]):
+                given = self._stand_ins(look, [name for name in look.actual if name not in look.recomputed])
                 for name, array in self._session_alone.run(look.feed, given, parts).items():
                     look.actual[name], look.distances[name] = array, distance(look.expected[name], array)
-                return self._own_errors(look)
-        return errors
-
-    def _own_errors(self, look: Look) -> dict[str, float]:
+                due = self.due(look, look.actual)
+        # Folding changes what a wrong part does, and the rest of its step is not to blame for that: try those alone.
+        wrong, alone = self._wrong(look, due), {}
+        if shadowed := [name for name in wrong if not wrong.isdisjoint(self.inside(name, hidden)[:-1])]:
+            with suppress(Error):
+                alone = self._session_alone.run(look.feed, self._stand_ins(look, look.actual), shadowed)
         errors = {name: 0.0 for name, apart in look.distances.items() if not apart.error}
-        return errors | {
-            name: distance(due, look.actual[name]).error for name, due in self.due(look, look.actual).items()
-        }
+        return errors | {name: distance(due[name], alone.get(name, look.actual[name])).error for name in due}
+
+    def _wrong(self, look: Look, due: Mapping[str, Array]) -> set[str]:
+        fused = due if self.alike and look.recomputed else {}
+        suspects = (name for name in fused if look.distances[name].error > self.tolerance(look, name) / 10)
+        return {name for name in suspects if distance(due[name], look.actual[name]).error > self.tolerance(look, name)}
 
     def is_rounding(self, look: Look, name: str) -> bool:
         """Whether the last digits of its operands move a tensor about as far, as they do a sum that cancels to zero."""

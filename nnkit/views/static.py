@@ -18,6 +18,8 @@ _VIEWS = {
     "Plan": "plan.plan_view",
     "Profile": "profile.profile_view",
     "ProfileDiff": "profile.diff_view",
+    "Report": "report.report_view",
+    "Tuned": "tuning.tuned_view",
     "Results": "tensor.results_view",
     "Session": "plan.session_view",
 }

@@ -135,7 +135,9 @@ def top_classes(scores: Array, labels: Sequence[str], most: int = 5) -> Table:
     return Table(["label", ">class", ">score", ">probability"], rows)
 
 
-def results_view(results: Mapping[str, Any], labels: Mapping[str, Sequence[str]] | None = None) -> View:
+def results_view(
+    results: Mapping[str, Any], labels: Mapping[str, Sequence[str]] | None = None, *, pictures: bool = True
+) -> View:
     """`labels` gives the class names of the outputs that have them."""
     recomputed = getattr(results, "recomputed", ())
     rows = [
@@ -147,6 +149,6 @@ def results_view(results: Mapping[str, Any], labels: Mapping[str, Sequence[str]]
         if labels and name in labels:
             blocks.append(Section(name, [top_classes(data, labels[name])]))
         elif isinstance(data, np.ndarray) and data.size:
-            maps = feature_maps(data) if data.ndim > 2 else None
+            maps = feature_maps(data) if pictures and data.ndim > 2 else None
             blocks.append(Section(name, [values_note(data), maps and Row([histogram_picture(data), maps])]))
     return View("", blocks)

@@ -74,6 +74,7 @@ def test_a_lower_precision_is_traced_to_its_option_and_node():
     found = nnkit.bisect(interpreter(), on_numpy(precision={"block/conv1": "bfloat16"}), X)
     assert (found.kind, found.culprit, found.node) == ("option", "precision", "block/conv1")
     assert [layer.node for layer in found.comparison.blame()] == ["block/conv1"]
+    assert [name for name, layer in found.comparison.items() if layer.own_error > 1e-5] == ["block/conv1"]
 
 
 def test_a_wrong_reference_is_not_blamed_on_the_session():
