@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Builder, Value
+from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import INT64
 
 Taps = Sequence[tuple[Value, Value | None]]
 """Along one axis: each neighbour's position, a whole float, and its weight unless that is 1."""
 
 
-def cubic_near(distance: Value | Array, a: float) -> Any:
-    """Keys's cubic kernel at a distance up to 1."""
+def cubic_near(distance: Any, a: float) -> Any:
+    """Keys's cubic kernel at distances up to 1, in a value or an array."""
     return ((a + 2) * distance - (a + 3)) * distance * distance + 1
 
 
-def cubic_far(distance: Value | Array, a: float) -> Any:
+def cubic_far(distance: Any, a: float) -> Any:
     """Keys's cubic kernel at a distance from 1 to 2."""
     return a * (((distance - 5) * distance + 8) * distance - 4)
 
