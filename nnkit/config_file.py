@@ -34,6 +34,8 @@ def read(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "Text goes in straight quotes, single ones if it has a backslash; true and false are in lower case."
         raise ConfigError(f"it is not valid TOML: {error}. {hint}") from error
+    if not options:
+        raise ConfigError(f"it is empty; save it again, or write `version = {VERSION}` in it to take every default")
     version = options.pop("version", 1)
     if str(version).strip() not in ("1", "1.0"):
         raise ConfigError(f"its format has version {version!r}, but this nnkit reads version {VERSION}; upgrade nnkit")

@@ -294,6 +294,18 @@ class Grower:
         del self.tensors[self.tensors.index(k) + 1 :]  # with their huge fills, the scores are no operand for others
         return self.op("MatMul", self.reshape(weights, shape), v)
 
+    def add_cropped_layer(self, x):
+        y = self.pick([self.add_linear, self.add_conv])(x)
+        for _ in range(self.random.randint(0, 3)):
+            y = y and self.pick([self.add_binary, self.add_softmax, self.add_normalisation, self.add_linear])(y)
+        return y and self.pick([self.add_slice, self.add_gather])(y)
+
+    def add_lookup(self, x):
+        if x.exact and x.rank < 5:
+            indices = self.reshape(self.op("Cast", x, to=onnx.TensorProto.INT64), [*x.shape, 1])
+            hot = self.either_way("Equal", indices, self.ints(self.pick([[0, 1], [0, 1, 2, 3], [1, 0], [0]])))
+            return self.add_linear(self.op("Cast", hot, to=onnx.TensorProto.FLOAT))
+
     def add_twin(self, x):
         return self.op("Add", self.op("Tanh", x), self.op("Tanh", x))
 

@@ -42,6 +42,17 @@ def make_model(nodes, feeds, constants=None, outputs=None, opset=21, shapes=None
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def body(nodes, inputs, outputs):
+    """A subgraph. Names are separated by spaces, and are float32 tensors unless written as scalars: "i:int64"."""
+
+    def declared(text):
+        name, _, dtype = text.partition(":")
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or "float32"))
+        return helper.make_tensor_value_info(name, code, () if dtype else None)
+
+    return helper.make_graph(nodes, "body", [*map(declared, inputs.split())], [*map(declared, outputs.split())])
+
+
 def onnxruntime_outputs(model, feeds):
     """ONNX Runtime's answer, with its optimiser off."""
     import onnxruntime

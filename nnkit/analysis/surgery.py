@@ -88,7 +88,7 @@ class Isolator:
             self._latest = key, Session(_rewired(self._model, nodes, given, outputs.values()), self._config)
         session, feed = self._latest[1], {**named_feed(self._model, feed), **given}
         session.prepare(feed)  # a new shape might otherwise be evaluated op by op, on other backends
-        results = session.run(feed)
+        results = session.run(feed, advance=False)
         return {name: results[output] for name, output in outputs.items()}
 
 

@@ -143,7 +143,7 @@ class _Search:
         outputs = []
         for feed in reversed(self.feeds):  # so that the session's plan is that of the feed that is timed
             session.prepare(feed)
-            outputs.append(session.run(feed))
+            outputs.append(session.run(feed, advance=False))
         return outputs
 
     def _choices(self) -> list[Choice]:

@@ -131,6 +131,8 @@ class Backends:
         self._dropped: dict[str, Lease] = {}
         self.used: dict[str, None] = {}
         """Those that have had a step in any plan."""
+        self.fastest: tuple[float, str] | None = None
+        """The seconds and the winner of the longest stage that the measured scheduler has timed."""
         self.devices = frozenset(id for id in self.leases if Capability.HOST_MEMORY not in self[id].capabilities)
         """Those that have memory of their own."""
 

@@ -6,7 +6,7 @@ places the tasks. Its mixed plan then races the others, and is used only if it w
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from types import MappingProxyType
 
@@ -62,12 +62,13 @@ class Scheduler:
             return graph
         times = self._times(pure)
         if times.totals:
+            fastest = min((seconds, id) for id, seconds in times.totals.items() if id != MIXED)
+            self.backends.fastest = max(self.backends.fastest or fastest, fastest)
             advice = [_advice(times, task) for task in range(len(times.seconds))]
             placements = {node: advice[task] for node, task in zip(pure.nodes, times.tasks)}
         else:
             placements = dict.fromkeys(pure.nodes, Placement(next(iter(self.backends.leases)), times.failures))
-        nodes = tuple([node.but(placement=placements.get(node)) for node in graph.nodes])
-        return Graph(graph.inputs, nodes, graph.outputs)
+        return _advised(graph, placements)
 
     def _times(self, graph: Graph) -> Times:
         cache = Cache(self.backends.config.cache_dir, "times")
@@ -152,6 +153,19 @@ class Scheduler:
 
         tasks = list(map(Task, times.seconds, reads, returns))
         return heft(tasks, crossing, overlap=self.backends.config.executor == "parallel")
+
+
+def follow_fastest(graph: Graph, backends: Backends) -> Graph:
+    """Advice for nodes that run one by one, and so are not worth timing."""
+    if not backends.fastest:
+        return graph
+    _, id = backends.fastest
+    advice = Placement(id, MappingProxyType({id: "it was the fastest when the model was timed with other shapes"}))
+    return _advised(graph, dict.fromkeys(graph.nodes, advice))
+
+
+def _advised(graph: Graph, advice: Mapping[Node, Placement]) -> Graph:
+    return Graph(graph.inputs, tuple([node.but(placement=advice.get(node)) for node in graph.nodes]), graph.outputs)
 
 
 def _asking(graph: Graph, firsts: Sequence[str]) -> Graph:

@@ -90,7 +90,7 @@ def compile_graph(
     while True:
         try:
             graph = history[-1][1]
-            if execute and backends.config.scheduler == "measured":
+            if backends.config.scheduler == "measured":
                 graph = _measure(graph, backends, execute)
             program = prepare(history + _lower(graph, backends, optimise), tensors, backends)
         except BackendFailedError as failure:
@@ -117,9 +117,11 @@ def _lower(graph: Graph, backends: Backends, optimise: bool = True) -> History:
     return history
 
 
-def _measure(graph: Graph, backends: Backends, execute: Callable[[Program], Runnable]) -> Graph:
-    from nnkit.compiler.measured import Scheduler
+def _measure(graph: Graph, backends: Backends, execute: Callable[[Program], Runnable] | None) -> Graph:
+    from nnkit.compiler.measured import Scheduler, follow_fastest
 
+    if execute is None:
+        return follow_fastest(graph, backends)
     return Scheduler(
         backends,
         compile=lambda trial: execute(prepare(_lower(trial, backends), {}, backends)),

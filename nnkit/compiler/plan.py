@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from nnkit.backends.memory import MemoryPlan
 from nnkit.config import Config
+from nnkit.display import Shown
 from nnkit.frontends.model import Model
 from nnkit.frontends.source import Datum
 from nnkit.ir import Graph, Node
@@ -88,7 +89,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Shown):
     model: Model
     config: Config
     stages: tuple[Stage, ...]

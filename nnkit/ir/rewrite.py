@@ -58,7 +58,7 @@ class Rewriter(Recorder):
         node = self.producers.get(value)
         if node is None or node.epilogue or (op and node.op != op) or not self.may_merge(node):
             return None
-        return None if only_use and self._uses[value] > 1 else node
+        return None if only_use and self._uses.get(value, 0) > 1 else node
 
     def may_merge(self, node: Node) -> bool:
         return node.pin == self.pin and node.backend == (self.placement.backend if self.placement else None)

@@ -10,9 +10,11 @@ from nnkit.passes.fuse_elementwise import fuse_elementwise
 from nnkit.passes.fuse_epilogues import fuse_epilogues
 from nnkit.passes.layout import layout
 from nnkit.passes.match_attention import match_attention
+from nnkit.passes.match_lookup import match_lookup
 from nnkit.passes.match_normalize import match_normalize
 from nnkit.passes.match_softmax import match_softmax
 from nnkit.passes.merge_matmuls import merge_matmuls
+from nnkit.passes.narrow import narrow
 from nnkit.passes.quantized import quantized
 from nnkit.passes.simplify import simplify
 
@@ -24,9 +26,11 @@ PASSES: list[Pass] = [
     match_normalize,
     match_softmax,
     match_attention,
+    match_lookup,
     layout,
     common_subexpressions,
     fold_batch_norm,
+    narrow,
     merge_matmuls,
 ]
 """Those that come before placement, in order."""

@@ -3,13 +3,11 @@
 Batch normalisation arrives as a shift, a scale and a shift. Each is merged in turn into the form `product + bias`.
 """
 
-import numpy as np
-
 from nnkit.ir import Graph, Node, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64
 from nnkit.ir.primitives.products import WEIGHTED
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
-from nnkit.passes.matching import Scalar, as_scalar, scalar
+from nnkit.passes.matching import Scalar, as_scalar, is_finite, scalar
 
 
 def _per_channel(step: Scalar | None) -> tuple[Value, Value] | None:
@@ -23,10 +21,6 @@ def _per_channel(step: Scalar | None) -> tuple[Value, Value] | None:
         return None
     fits = vector.size == vector.shape[-1] == x.shape[-1] and x.dtype in (FLOAT32, FLOAT64)
     return (x, vector) if fits else None
-
-
-def _is_finite(value: Value) -> bool:
-    return value.constant and value.derive("finite", lambda: bool(np.isfinite(value.data).all()))
 
 
 def _fold(g: Rewriter, node: Node) -> Value | None:
@@ -46,12 +40,12 @@ def _fold(g: Rewriter, node: Node) -> Value | None:
         return None
     if shift and bias:
         bias = g.map(step.op, -bias if shift.op == "sub" else bias, vector)
-        if not _is_finite(bias):
+        if not is_finite(bias):
             return None
         g.absorb(shift.node)
     if step.op in ("mul", "div"):
         weights = g.map(step.op, weights, g.reshape(vector, [vector.size]))
-        if not _is_finite(weights):  # an infinite weight would turn a zero of the input into NaN
+        if not is_finite(weights):  # an infinite weight would turn a zero of the input into NaN
             return None
         sources = g.sources
         g.absorb(product)

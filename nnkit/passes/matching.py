@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from nnkit.ir import Node, Shape, Value
 from nnkit.ir.evaluate import stored_shape
 from nnkit.ir.rewrite import Rewriter
@@ -46,6 +48,11 @@ def scalar(g: Rewriter, value: Operand, *ops: str, only_use: bool = False) -> Sc
     """What computes a value, if that is one of these scalar ops and may be merged with the node in hand."""
     node = g.producer(value, "elementwise", only_use=only_use) if isinstance(value, Value) else None
     return as_scalar(node) if node and node.attrs["formula"].op in ops else None
+
+
+def is_finite(value: Value) -> bool:
+    """Whether a value is a constant without NaN or infinity."""
+    return value.constant and value.derive("finite", lambda: bool(np.isfinite(value.data).all()))
 
 
 def reshaped(g: Rewriter, x: Value, shape: Shape) -> Value:

@@ -1,11 +1,13 @@
 """Small local rewrites. None changes what becomes of a NaN, an infinity or the sign of a zero in elementwise maths."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value
 from nnkit.ir.dtypes import extremes
+from nnkit.ir.evaluate import stored_shape
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
 from nnkit.ir.windows import spans
 from nnkit.passes.axes import natural, rebroadcast
@@ -114,6 +116,16 @@ def _pool(g: Rewriter, node: Node) -> Value | None:
     return _own_padding(g, node, window, 0 if kind == "sum" else extremes(x.dtype)[0])
 
 
+def _matmul(g: Rewriter, node: Node) -> Value | None:
+    """One constant matrix for the whole batch needs no batch axes, and is then weights like any other."""
+    a, b = node.inputs
+    if not b.constant or b.rank == 2 or not b.size or math.prod(stored_shape(b)[:-2]) > 1:
+        return None
+    if a.shape[:-2] != node.output.shape[:-2]:
+        return None
+    return g.like(node, a, g.reshape(g.slice(b, dict.fromkeys(range(b.rank - 2), slice(1))), b.shape[-2:]))
+
+
 def _attention(g: Rewriter, node: Node) -> Value | None:
     if len(node.inputs) == 4 and (mask := unbroadcast(g, node.inputs[3])) is not node.inputs[3]:
         return g.like(node, *node.inputs[:3], mask)
@@ -129,6 +141,7 @@ _RULES: dict[str, Callable[[Rewriter, Node], Value | None]] = {
     "gather": _gather,
     "conv": _conv,
     "pool": _pool,
+    "matmul": _matmul,
     "attention": _attention,
 }
 

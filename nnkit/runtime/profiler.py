@@ -36,7 +36,7 @@ def profile(session: Session, feeds: Any, runs: int | None) -> Profile:
     ledger = _Ledger()
     for feed in listed:
         session.prepare(feed)  # a new shape might otherwise be evaluated op by op
-        session.run(feed)
+        session.run(feed, advance=False)
         deadline = time.perf_counter() + SECONDS / len(listed)
         timed = [_timed(session, feed)]
         while len(timed) < (runs or RUNS) and (runs or time.perf_counter() < deadline):

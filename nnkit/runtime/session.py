@@ -72,20 +72,26 @@ class Session(Shown):
             self._latest = self._declared_plan()
 
     def run(
-        self, feeds: Any = None, *, fetch: Iterable[str] | None = None, override: Mapping[str, Any] | None = None
+        self,
+        feeds: Any = None,
+        *,
+        fetch: Iterable[str] | None = None,
+        override: Mapping[str, Any] | None = None,
+        advance: bool = True,
     ) -> dict[str, Any]:
         """The model's outputs, by name, in its order. A lone input needs no dict.
 
         `fetch` adds tensors of the source model to them. `override` replaces such tensors with the caller's own.
+        Without `advance`, a model that has variable tensors keeps them as they were.
         """
         if fetch is None:
             with self._state.lock:
-                return self.observe(feeds, Record(), override, advance=True)
+                return self.observe(feeds, Record(), override, advance=advance)
         names = [fetch] if isinstance(fetch, str) else list(fetch)
         self._check_tensors(names, "fetch")
         record = Record(frozenset(names))
         with self._state.lock:
-            results = Results(self.observe(feeds, record, override, advance=True))
+            results = Results(self.observe(feeds, record, override, advance=advance))
         for name in names:
             if name not in record.fetched:
                 raise InputError(f'cannot fetch "{name}": it is in a branch or loop that did not run')
@@ -222,14 +228,18 @@ class Session(Shown):
         return {spec.name: to_datum(spec, override[spec.name]) for spec in specs}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.model, self.config, self._token)
+        return _unpickled, (self.model, self.config, self._token, self._state.values)
 
     def __repr__(self) -> str:
         return f"<Session of {self.model.name} with {self.config}>"
 
 
-def _unpickled(model: Model, config: Config, token: str) -> Session:
-    return arrive(token, model, lambda: Session(model, config, token))
+def _unpickled(model: Model, config: Config, token: str, state: dict[str, Datum]) -> Session:
+    if not model.state:
+        return arrive(token, model, lambda: Session(model, config, token))
+    session = Session(model, config, token)  # each copy carries on from the state that it was pickled in
+    session._state.values = state
+    return session
 
 
 def _out_of_memory(error: MemoryError) -> LimitError:

@@ -11,10 +11,11 @@ from typing import Any, Literal, TypeVar
 
 from nnkit.analysis.comparison import Comparison, compare
 from nnkit.analysis.hardware import Hardware, hardware
+from nnkit.analysis.labels import read_labels
 from nnkit.compiler.pipeline import all_passes
 from nnkit.compiler.plan import Plan
 from nnkit.config import Config
-from nnkit.errors import Error, InputError, suggest
+from nnkit.errors import ConfigError, Error, InputError, suggest
 from nnkit.frontends.loading import load
 from nnkit.frontends.model import Model
 from nnkit.ir.rewrite import Pass
@@ -44,9 +45,11 @@ class Bench:
         feeds: Any = None,
         *,
         config: Config | None = None,
-        labels: Sequence[str] | None = None,
+        labels: Sequence[str] | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        if not isinstance(config, Config | None):
+            raise ConfigError(f"config must be an nnkit.Config, not a {type(config).__name__}; options go by keyword")
         config = config or (model.config if isinstance(model, Session) else Config())
         self.config = config.replace(**options)
         self.source: str | None = None
@@ -77,6 +80,8 @@ class Bench:
         """Does all that uses the session, so that no two timings overlap."""
         self.painter = Worker(self.fail, self._working)
         """Lays out graphs, which must not wait for a long run."""
+        if isinstance(labels, str | os.PathLike):
+            labels = _labels_in(Path(labels).expanduser())
         self.open(DIGITS if model is None else model, feeds, labels)
 
     def listen(self, topics: Collection[Topic], listener: Callable[[], None]) -> None:
@@ -85,10 +90,16 @@ class Bench:
     def notify(self, *topics: Topic) -> None:
         for wanted, listener in list(self._listeners):
             if any(topic in wanted for topic in topics):
-                try:
-                    listener()
-                except Exception as error:  # one panel's failure must not stop the others, nor a worker
-                    self.fail(error)
+                self.attempt(listener)
+
+    def attempt(self, function: Callable[[], None]) -> bool:
+        """Shows whatever goes wrong. One panel's failure must stop neither the others nor a worker."""
+        try:
+            function()
+        except Exception as error:
+            self.fail(error)
+            return False
+        return True
 
     def _working(self) -> None:
         self.notify("status")
@@ -101,6 +112,14 @@ class Bench:
     def wait(self) -> None:
         self.worker.wait()
         self.painter.wait()
+
+    def close(self) -> None:
+        """Lets go of the model and its backends."""
+        self._listeners = []
+        self.worker.cancel()
+        self.wait()
+        self.model = self.inputs = self.session = self.plan = self.diagram = self.selected = self.reference = None
+        self.runs, self.profiles, self.findings = (), (), {}
 
     @property
     def errors(self) -> list[str]:
@@ -128,7 +147,7 @@ class Bench:
         def done(model: Model) -> None:
             if self.model:
                 self.config = _for_any_model(self.config)
-            self.source, self.model, self.labels = text, model, labels or ()
+            self.source, self.model, self.labels = text, model, () if labels is None else [*labels]
             self.session, self.plan, self.selected, self.findings = session, None, None, {}
             self.profiles, self.reference = (), None
             self.diagram, self.inputs = source_diagram(model), Inputs(model)
@@ -209,12 +228,12 @@ class Bench:
     def ask(self, kind: str, label: str, work: Callable[[Session, Inputs], T], done: Callable[[T], None]) -> None:
         """A job on the session and the inputs as they are when its turn comes."""
 
-        def attempt() -> T:
+        def on_session() -> T:
             if self.session is None or self.inputs is None:
                 raise Error(self._compile_error or "there is no model yet; open one first")
             return work(self.session, self.inputs)
 
-        self.worker.submit(kind, label, attempt, done)
+        self.worker.submit(kind, label, on_session, done)
 
     def find(self, kind: str, label: str, work: Callable[[Session, Inputs], object]) -> None:
         """Asks, and keeps the answer in `findings`."""
@@ -302,6 +321,13 @@ def _message(error: Exception) -> str:
 def _for_any_model(config: Config) -> Config:
     """Without what names the nodes of one model."""
     return config.replace(**{name: None for name, value in config if isinstance(value, Mapping)})
+
+
+def _labels_in(file: Path) -> list[str]:
+    try:
+        return read_labels(file.name, file.read_bytes())
+    except OSError as error:
+        raise InputError(f'cannot read the labels in "{file}": {error.strerror}') from error
 
 
 def _listed(model: Model, feeds: Any) -> tuple[Mapping[str, Any], ...]:

@@ -132,7 +132,10 @@ class ControlsPanel(Panel):
 
     @action
     def change(self, name: str, value: Any) -> None:
-        self.bench.configure(**{name: None if value == "" else value})
+        """An option that is turned back to its default counts as not set, which keeps the code short."""
+        wanted = self.bench.config.replace(**{name: None if value == "" else value})
+        unset = wanted.replace(**{name: None})
+        self.bench.configure(unset if unset == wanted else wanted)
 
     @action
     def extend(self, name: str, text: str) -> None:

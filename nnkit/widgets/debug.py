@@ -78,7 +78,7 @@ class DebugPanel(Panel):
         result = self._result(self._tool)
         return box(
             "nk-stack",
-            box("nk-row nk-wrap", top),
+            box("nk-row nk-wrap", *top),
             box("nk-row nk-wrap", self._settings(), start, hint(help)),
             box("nk-finding", result, data_key=self._tool) if result else None,
             data_notebook="",
@@ -120,13 +120,13 @@ class DebugPanel(Panel):
 
     def _look(self, session: Session, inputs: Inputs) -> View:
         name = self._tensor
-        plain = session.run(inputs.feed, fetch=[name])
+        plain = session.run(inputs.feed, fetch=[name], advance=False)
         if self._stand_in == _KEEP:
             return tensor_view(plain[name], name)
         stand_in = (
             np.zeros_like(plain[name]) if self._stand_in == _ZEROS else notebook_variables(np.ndarray)[self._stand_in]
         )
-        outputs = session.run(inputs.feed, override={name: stand_in})
+        outputs = session.run(inputs.feed, override={name: stand_in}, advance=False)
         moved = Figures(
             {"relative change of the outputs": units.error(output_error({n: plain[n] for n in outputs}, outputs))}
         )
@@ -169,10 +169,12 @@ class DebugPanel(Panel):
     @action
     def name_tensor(self, name: str) -> None:
         self._tensor = name
+        self.refresh()
 
     @action
     def stand_in(self, origin: str) -> None:
         self._stand_in = origin
+        self.refresh()
 
     @action
     def report(self) -> None:

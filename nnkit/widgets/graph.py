@@ -73,7 +73,8 @@ class GraphPanel(Panel):
         self._redraw()
 
     def _forget(self) -> None:
-        self._stage, self._choices = LOWERED, {}
+        if self._shown:
+            self._stage, self._choices = LOWERED, {}
 
     def _replan(self) -> None:
         self._redraw()
@@ -143,7 +144,7 @@ class GraphPanel(Panel):
                 self._search()
                 self._mark(reveal)
 
-        self.bench.painter.submit(self.model_id, "Drawing", work, done)
+        self.bench.painter.submit(self.model_id, "Drawing", work, done, cancellable=False)
 
     def _search(self) -> None:
         words = self._query.casefold().split()
@@ -247,14 +248,14 @@ class GraphPanel(Panel):
 
     def _legend(self) -> list[Markup]:
         if self._colouring != "backend":
-            what = {"time": "median time", "memory": "bytes written", "error": "own error, against the reference"}
+            what = {"time": "median time", "memory": "bytes written", "error": "own error"}
             return [tag("span", tag("i", class_="nk-ramp"), what[self._colouring])]
         ops = self._shown.diagram.ops if self._shown else ()
         counts: Mapping[str, int] = Counter(box.backend for box in ops if box.backend)
         keys = [
             tag("span", tag("i", style=f"background:{backend_colour(id)}"), f"{id} {n:,}") for id, n in counts.items()
         ]
-        return keys + [tag("span", tag("i", class_="nk-dashes"), "changes backend")] * (len(counts) > 1)
+        return keys + [tag("span", tag("i", class_="nk-dashes"), "border")] * (len(counts) > 1)
 
     def still(self) -> Sequence[Block | None]:
         plan, shown = self.bench.plan, self._shown

@@ -20,6 +20,8 @@ class HeaderPanel(Panel):
     follows = ("status", "model", "runs")
 
     _nearby: Sequence[str] = ()
+    _typed = ""
+    """It stays in the field while it loads, and while its error shows."""
 
     def render(self) -> object:
         bench = self.bench
@@ -27,7 +29,9 @@ class HeaderPanel(Panel):
             DIGITS,
             *sorted(p.name for suffix in _SUFFIXES for p in Path().glob(f"*{suffix}")),
         ]
-        source = bench.source or (bench.model.name if bench.model else "")
+        if not bench.error and not bench.worker.pending("load"):
+            self._typed = ""
+        source = self._typed or bench.source or (bench.model.name if bench.model else "")
         picker = suggesting(
             "Model", "open_model", source, self._nearby, f"nk-{self.family}", "a path, or hf://owner/repo/file"
         )
@@ -63,7 +67,9 @@ class HeaderPanel(Panel):
     @action
     def open_model(self, source: str) -> None:
         if source.strip():
-            self.bench.open(source.strip())
+            with self._rendering:
+                self.bench.open(source.strip())
+                self._typed = source
 
     @action
     def read_model(self, file: str, data: bytes) -> None:

@@ -30,7 +30,9 @@ class HistoryPanel(Panel):
     def render(self) -> object:
         if not self.bench.runs:
             return box("nk-empty", "Each run is listed here. Run, change an option, and run again to compare.")
-        note = Note("Speed and error are against the baseline; an error needs the same inputs.")
+        note = Note(
+            "Only options that differ are shown. Speed and error are against the baseline (●); ↺ restores a run."
+        )
         return box("nk-stack", self._table(live=True), row(box("nk-spacer", note), button("Clear", "clear")))
 
     def still(self) -> Sequence[Block | None]:
@@ -46,15 +48,16 @@ class HistoryPanel(Panel):
         def line(run: Run) -> list[object]:
             model = run.inputs.model
             options = (Chip(shortened(f"{name}: {option_text(getattr(run.config, name))}", 44)) for name in differing)
+            pick = f"Make run {run.number} the baseline"
+            pressed = str(run is base).lower()
             baseline = button(
-                "Baseline", ("base_on", run.number), label=f"Make run {run.number} the baseline", off=run is base
+                "○●"[run is base], ("base_on", run.number), label=pick, look="nk-icon nk-baseline", aria_pressed=pressed
             )
-            restore = button(
-                "Restore", ("restore", run.number), label=f"Restore run {run.number}", off=model is not self.bench.model
-            )
+            other = model is not self.bench.model
+            restore = button("↺", ("restore", run.number), label=f"Restore run {run.number}", look="nk-icon", off=other)
             return [
                 run.number,
-                f"{model.name}, " * many + run.inputs.summary,
+                f"{model.name}, " * many + run.inputs.summary.replace(" ", "\xa0", 1),
                 Inline([*options]),
                 Inline([Chip(f"{id} {count:,}", backend_colour(id)) for id, count in run.steps.items()]),
                 Bar(units.duration(run.seconds), run.seconds / slowest),
@@ -64,7 +67,7 @@ class HistoryPanel(Panel):
                 row(baseline, restore) if live else "",
             ]
 
-        headings = [">#", "inputs", "options that differ", "steps", ">time", ">speed", ">error", "top label", ""]
+        headings = [">#", "inputs", "options", "steps", ">time", ">speed", ">error", "label", ""]
         return Table(headings, [line(run) for run in reversed(runs)], len(runs))
 
     @action

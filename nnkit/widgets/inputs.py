@@ -66,6 +66,10 @@ class Inputs:
     def _real(self) -> dict[str, Any]:
         """The values that are not samples."""
         real = dict(self.given[self.position]) if self.given else {}
+        if self.chosen:  # the user's answer to a misnamed feed
+            real = {
+                spec.name: real[spec.name] for spec in self.model.inputs + self.model.defaulted if spec.name in real
+            }
         for spec in self.model.inputs:
             if (origin := self.origin(spec.name)) == SAMPLE:
                 real.pop(spec.name, None)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from nnkit.compiler.plan import Step
+from nnkit.errors import Error
 from nnkit.frontends.source import SourceGraph, SourceNode
 from nnkit.ir import Node, Value
 from nnkit.ir.text import attributes
@@ -18,6 +20,7 @@ from nnkit.views import units
 from nnkit.views.blocks import Block, Chip, Facts, Figures, Inline, Name, Note, Section, View, backend_chips
 from nnkit.views.diagram import Box, counterpart, shape_text, shortened
 from nnkit.views.markup import tag
+from nnkit.views.palette import VERMILION
 from nnkit.views.plan import fallbacks, plan_figures
 from nnkit.views.tensor import tensor_view
 from nnkit.widgets.forms import box, button, field, folded, hint, labelled, lines, row, select
@@ -27,6 +30,19 @@ from nnkit.widgets.panel import Panel, action
 _WIDTH = 272
 """Of its pictures, in pixels."""
 _MOST_NAMES = 12
+
+
+@dataclass(frozen=True)
+class _Reason:
+    backend: str
+    why: str
+
+    def __html__(self) -> Markup:
+        chip = tag("div", backend_chips([self.backend]), style="flex:none;min-width:58px")
+        return tag("div", chip, tag("div", self.why), style="display:flex;gap:6px;font-size:12px")
+
+    def __str__(self) -> str:
+        return f"{self.backend}: {self.why}"
 
 
 class InspectorPanel(Panel):
@@ -55,7 +71,10 @@ class InspectorPanel(Panel):
             return
 
         def work(session: Session, inputs: Inputs) -> Block:
-            results = session.run(inputs.feed, fetch=[name])
+            try:
+                results = session.run(inputs.feed, fetch=[name], advance=False)
+            except Error as error:
+                return Section("Tensor", [Note(" ".join(str(error).split()), VERMILION)])
             again = name in getattr(results, "recomputed", ())
             note = Note("The plan fuses it away, so it was computed again on numpy.") if again else None
             return Section(
@@ -120,9 +139,9 @@ class InspectorPanel(Panel):
         named += [Note(f"and {len(sources) - len(named):,} more")] * (len(sources) > len(named))
         fetched, tensor = self._fetched
         if step:
-            reasons = Facts(step.why)
+            reasons = [_Reason(id, why) for id, why in step.why.items()]
             become = Note(f"It runs as {step.title}.") if step.node is not chosen.node else None
-            where: Block | None = View("", [self._cost(step), become, Section("Placement", [reasons])])
+            where: Block | None = View("", [self._cost(step), become, Section("Placement", reasons)])
         else:
             gone = chosen.kind == "op" and self.bench.plan and self.bench.plan.compiled
             where = Note("No step of the plan comes from it: the compiler folded it away.") if gone else None

@@ -22,6 +22,7 @@ from nnkit.widgets.forms import box, button, lines
 Method = TypeVar("Method", bound=Callable[..., None])
 
 _STATIC = Path(__file__).parent / "static"
+_PAUSE = 0.7
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -46,7 +47,9 @@ class Stilled:
     bench: Bench
     family: str
     model_id: str
+    comm: Any
     _stills: tuple[DisplayHandle, ...] = ()
+    _timer: threading.Timer | None = None
     _kept: Mapping[str, str] = {}
 
     def still(self) -> Sequence[Block | None]:
@@ -55,6 +58,7 @@ class Stilled:
     def wait(self) -> None:
         """Returns once all work in the background is done."""
         self.bench.wait()
+        self._keep_still()
 
     def _still_bundle(self) -> dict[str, str]:
         view = View("", [*(Note(" ".join(text.split()), VERMILION) for text in self.bench.errors), *self.still()])
@@ -71,12 +75,20 @@ class Stilled:
         display(self._live_bundle(), raw=True)  # type: ignore[no-untyped-call]
         self.wait()
         if not self._stills:
-            self.bench.listen({"settled"}, self._keep_still)
+            self.bench.listen({"settled"}, self._keep_still_soon)
         self._kept = self._still_bundle()
         self._stills += (display(self._kept, raw=True, display_id=True),)  # type: ignore[no-untyped-call]
 
+    def _keep_still_soon(self) -> None:
+        """Once the user pauses, so that no click waits for it."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = threading.Timer(_PAUSE, self.bench.attempt, [self._keep_still])
+        self._timer.daemon = True
+        self._timer.start()
+
     def _keep_still(self) -> None:
-        if (bundle := self._still_bundle()) != self._kept:
+        if self._stills and self.comm and (bundle := self._still_bundle()) != self._kept:
             self._kept = bundle
             for handle in filter(None, self._stills):
                 handle.update(bundle, raw=True)  # type: ignore[no-untyped-call]
@@ -106,7 +118,7 @@ class Panel(Stilled, anywidget.AnyWidget):
         self.add_class("nk-alone" if self._alone else "nk-part")
         self.on_msg(lambda _, message, buffers: self.handle(message, buffers))
         self.bench.listen({*self.follows, "status"} if self._alone else self.follows, self.refresh)
-        self.refresh()
+        self.bench.attempt(self.refresh)
 
     def render(self) -> object:
         raise NotImplementedError
@@ -130,12 +142,9 @@ class Panel(Stilled, anywidget.AnyWidget):
             if len(self._received) < message["size"]:
                 return
             args, self._received = [*args, bytes(self._received)], bytearray()
-        try:
-            if method != self.refresh:
-                self.bench.dismiss()
-            method(*args)
-        except Exception as error:
-            self.bench.fail(error)
+        if method != self.refresh:
+            self.bench.dismiss()
+        if not self.bench.attempt(lambda: method(*args)):
             self.send({"restore": True})  # the field still shows what was refused
         self.bench.settle()
 
@@ -153,7 +162,7 @@ class Panel(Stilled, anywidget.AnyWidget):
 
 
 def progress(bench: Bench) -> Markup:
-    job = bench.worker.current
+    job = bench.worker.current or bench.painter.current
     if job is None:
         return box("nk-progress", role="status")
     fill = tag("i", style=None if job.progress is None else f"width:{job.progress:.0%};animation:none")

@@ -34,7 +34,7 @@ class Run:
 def timed_run(number: int, session: Session, inputs: Inputs, report: Callable[[float], None]) -> Run:
     def timed() -> tuple[float, dict[str, Any]]:
         began = time.perf_counter()
-        outputs = session.run(inputs.feed)
+        outputs = session.run(inputs.feed, advance=False)
         return time.perf_counter() - began, outputs
 
     first, outputs = timed()

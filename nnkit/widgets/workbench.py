@@ -11,7 +11,7 @@ import ipywidgets
 from nnkit.compiler.plan import Plan
 from nnkit.config import Config
 from nnkit.runtime.session import Session
-from nnkit.views.blocks import Block, Row, Section, View
+from nnkit.views.blocks import Block, Row, View
 from nnkit.widgets.bench import Bench
 from nnkit.widgets.controls import ControlsPanel
 from nnkit.widgets.debug import DebugPanel
@@ -36,14 +36,14 @@ class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
         self.controls = ControlsPanel(self, family=self.family)
         self.graph = GraphPanel(self, family=self.family)
         self.inspector = InspectorPanel(self, family=self.family)
-        self.panels = {
-            "Run": RunPanel(self, family=self.family),
-            "History": HistoryPanel(self, family=self.family),
-            "Profile": ProfilePanel(self, family=self.family),
-            "Debug": DebugPanel(self, family=self.family),
-            "Tune": TunePanel(self, family=self.family),
-            "Hardware": HardwarePanel(self, family=self.family),
-        }
+        self.runner = RunPanel(self, family=self.family)
+        self.history = HistoryPanel(self, family=self.family)
+        self.profile = ProfilePanel(self, family=self.family)
+        self.debug = DebugPanel(self, family=self.family)
+        self.tune = TunePanel(self, family=self.family)
+        self.hardware = HardwarePanel(self, family=self.family)
+        tabbed = [self.runner, self.history, self.profile, self.debug, self.tune, self.hardware]
+        self.panels = {type(panel).__name__.removesuffix("Panel"): panel for panel in tabbed}
         """Those in the tabs."""
         self.tabs = ipywidgets.Tab([*self.panels.values()], titles=[*self.panels])
         self.tabs.observe(lambda change: self.tabs.children[change.new].shown(), "selected_index")
@@ -56,12 +56,25 @@ class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
 
     def still(self) -> Sequence[Block | None]:
         model, bench = self.bench.model, self.bench
-        beside = View("", [*self.inspector.still(), *self.panels["Run"].still()])
-        blocks = [
-            Row([View("", self.graph.still()), beside]),
-            Section("History", self.panels["History"].still()) if len(bench.runs) > 1 else None,
-        ]
+        beside = View("", [*self.inspector.still(), *self.runner.still()])
+        worthwhile = {
+            "History": len(bench.runs) > 1,
+            "Profile": "profile" in bench.findings,
+            "Debug": True,
+            "Tune": self.tune.tuned,
+            "Hardware": bench.hardware,
+        }
+        tabs = (block for title, shown in worthwhile.items() if shown for block in self.panels[title].still())
+        blocks = [Row([View("", self.graph.still()), beside]), *tabs]
         return [View(f"Workbench: {model.name if model else 'no model'}", blocks, repr(bench.config))]
+
+    def close(self) -> None:
+        """Takes it off the page, and lets go of the model, which ipywidgets would keep for as long as the kernel."""
+        if self.comm:
+            self.bench.close()
+            for widget in (*self.children, *self.children[0].children, *self.panels.values()):
+                widget.close()
+        super().close()
 
     @property
     def config(self) -> Config:

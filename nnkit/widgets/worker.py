@@ -35,7 +35,10 @@ class Worker:
         self.current: Job | None = None
         self._failed, self._changed = failed, changed
         self._waiting: dict[str, Job] = {}
-        self._state = threading.Condition()
+        self._lock = (
+            threading.RLock()
+        )  # held directly: an interrupt within a condition's own `with` would leave it held
+        self._finished = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
         self._interruptible = False
 
@@ -53,7 +56,7 @@ class Worker:
 
         A job that goes `first` passes those that are waiting.
         """
-        with self._state:
+        with self._lock:
             self.drop(kind)
             job = {kind: Job(kind, label, work, done, cancellable)}
             self._waiting = job | self._waiting if first else self._waiting | job
@@ -63,21 +66,21 @@ class Worker:
 
     def drop(self, *kinds: str) -> None:
         """Forgets the jobs of these kinds. One that has begun runs on, but its result goes unused."""
-        with self._state:
+        with self._lock:
             for kind in kinds:
                 self._waiting.pop(kind, None)
             if self.current and self.current.kind in kinds:
                 self.current.dropped = True
 
     def pending(self, kind: str) -> bool:
-        with self._state:
+        with self._lock:
             return kind in self._waiting or bool(
                 self.current and self.current.kind == kind and not self.current.dropped
             )
 
     def cancel(self) -> None:
         """Drops every job that may be cancelled, and interrupts the one in hand as Ctrl-C would."""
-        with self._state:
+        with self._lock:
             self.drop(*(job.kind for job in [*self._waiting.values(), self.current] if job and job.cancellable))
             if self._interruptible and self._thread:
                 self._interruptible = False
@@ -94,18 +97,18 @@ class Worker:
         self._allow_interrupts(job.cancellable, unless_dropped=job)
 
     def wait(self) -> None:
-        with self._state:
-            self._state.wait_for(lambda: self._thread is None)
+        with self._lock:
+            self._finished.wait_for(lambda: self._thread is None)
 
     def _next(self) -> Job | None:
         while True:
-            with self._state:
+            with self._lock:
                 job = self.current = self._waiting.pop(next(iter(self._waiting))) if self._waiting else None
             self._changed()  # outside the lock, since listeners have locks of their own
-            with self._state:
+            with self._lock:
                 if job is None and not self._waiting:
                     self._thread = None
-                    self._state.notify_all()
+                    self._finished.notify_all()
                 elif job is None:
                     continue
                 return job
@@ -130,7 +133,7 @@ class Worker:
             self._allow_interrupts(False)
 
     def _allow_interrupts(self, allowed: bool, unless_dropped: Job | None = None) -> None:
-        with self._state:
+        with self._lock:
             if unless_dropped and unless_dropped.dropped:
                 raise Cancelled
             self._interruptible = allowed

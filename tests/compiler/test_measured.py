@@ -102,6 +102,16 @@ def test_pins_and_refusals_still_hold(mock, measured):
         measured(chain("Tanh", "Exp")[0], "slow", "fast", op_backends={"Exp": "fast"})
 
 
+def test_while_shapes_keep_changing_nodes_follow_the_last_winner(mock, measured):
+    mock("slow", delays={"neg": SLOW})
+    mock("fast")
+    session = measured(make_model([node("Neg", "x", "y")], {"x": rand(1)}, shapes={"x": ["n"]}), "slow", "fast")
+    for size in range(2, 12):
+        session.run(rand(size))
+        assert placed(session) == [("neg", "fast")]
+    assert "with other shapes" in session.plan.steps[0].why["fast"]
+
+
 def test_measuring_does_not_touch_state(measured):
     calls = []
 

@@ -74,11 +74,12 @@ class Device:
         """Its events have times, which slows it down."""
         return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
-    def build(self, source: str) -> cl.Program:
+    def build(self, source: str, registers: int) -> cl.Program:
         """pyopencl keeps the binary in the cache, unless the driver keeps one of its own, as PoCL and NVIDIA's do."""
         specs = self.specs
         options = ["-cl-std=CL1.2", "-w", f"-DGPU={int(specs.kind == 'GPU')}", f"-DNVIDIA={specs.nvidia}"]
         options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * specs.rounds_division
+        options += [f"-cl-nv-maxrregcount={registers}"] * bool(specs.nvidia)
         with self.reporting("failed to build the kernels"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return cl.Program(self.context, source).build(options, cache_dir=str(self.cache_dir / "opencl"))

@@ -18,12 +18,18 @@ class Program:
         self.device = device
         arguments = [argument for launch in launches for argument in launch.arguments]
         self.weights = {weights: device.upload(weights) for weights in arguments if isinstance(weights, Weights)}
-        self.built = device.build(source(launches)) if launches else None
+        self.built = {
+            limit: device.build(source(launch for launch in launches if self._limit(launch) == limit), limit)
+            for limit in set(map(self._limit, launches))
+        }
+
+    def _limit(self, launch: Launch) -> int:
+        """A limit on registers holds for a whole build."""
+        return launch.kernels[0].registers if self.device.specs.nvidia else 0
 
     def bind(self, launch: Launch, spaces: Mapping[str, cl.Buffer]) -> Bound:
         """The caller keeps the buffers alive, as well as this."""
-        assert self.built
-        kernel = cl.Kernel(self.built, launch.name)
+        kernel = cl.Kernel(self.built[self._limit(launch)], launch.name)
         for position, argument in enumerate(launch.arguments):
             if isinstance(argument, Weights):
                 kernel.set_arg(position, self.weights[argument].buffer)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from nnkit.errors import ModelError
 from nnkit.ir.dtypes import Array
 from nnkit.ir.graph import Graph, Value
 from nnkit.ir.primitive import Type, multiply_adds, primitive
@@ -15,7 +16,11 @@ def _declared(*inputs: Value, function: Callable[..., Any], types: tuple[Type, .
 @primitive(_declared)
 def host(*inputs: Array, function: Callable[..., Any], types: tuple[Type, ...]) -> Any:
     """A rare op, written as a numpy function whose output types are known ahead."""
-    return function(*inputs)
+    try:
+        return function(*inputs)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
+        raise ModelError(f"it cannot take {given}: {error!r}") from error
 
 
 @primitive(_declared, pure=False)

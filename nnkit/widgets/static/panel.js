@@ -29,15 +29,27 @@ function morphElement(old, node) {
   if (old.matches("input:not([type=file]), select") && !typing) Object.assign(old, { value, checked });
 }
 
+const PREFIXES = { n: 1e-9, µ: 1e-6, m: 1e-3, k: 1e3, M: 1e6, G: 1e9, T: 1e12, Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30 };
+
+/** The number in a cell such as "1.5 ms", "12 KiB" or "3e-05", or else its text. */
+function sortKey(text) {
+  const [, digits, prefix] = text.replaceAll(",", "").match(/^([+-]?[\d.]+(?:e[+-]?\d+)?) ?(.i|[nµmkMGT])?[sB%×]?$/) ?? [];
+  if (digits) return digits * (PREFIXES[prefix] ?? 1);
+  return { "": -Infinity, "–": -Infinity, inf: Infinity }[text] ?? text;
+}
+
+/** A long table's last rows lie in a second one, folded away. They are sorted with the first. */
 function sortBy(heading) {
   const table = heading.closest("table");
+  const whole = (table.closest("details") ?? table.parentElement).parentElement;
   const down = heading.getAttribute("aria-sort") !== "descending";
-  for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+  for (const other of whole.querySelectorAll("th")) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", down ? "descending" : "ascending");
-  const key = (row) => row.cells[heading.cellIndex]?.dataset.sort ?? row.cells[heading.cellIndex]?.textContent ?? "";
-  const order = (a, b) => (isNaN(a - b) ? a.localeCompare(b, undefined, { numeric: true }) : a - b);
-  const body = table.tBodies[0];
-  body.append(...[...body.rows].sort((a, b) => order(key(a), key(b)) * (down ? -1 : 1)));
+  const bodies = [...whole.querySelectorAll("tbody")].map((body) => [body, body.rows.length]);
+  const rows = [...whole.querySelectorAll("tbody tr")].map((row) => [sortKey(row.cells[heading.cellIndex].textContent), row]);
+  const order = (a, b) => (isNaN(a - b) ? `${a}`.localeCompare(b, undefined, { numeric: true }) : a - b);
+  rows.sort(([a], [b]) => order(a, b) * (down ? -1 : 1));
+  for (const [body, count] of bodies) body.append(...rows.splice(0, count).map(([, row]) => row));
 }
 
 async function copy(button, code) {
@@ -59,6 +71,7 @@ function save(name, bytes) {
 function renderPanel({ model, el }) {
   const root = el.appendChild(document.createElement("div"));
   root.className = "nk-panel";
+  root.dataset.lmSuppressShortcuts = true; // or an arrow key would leave the cell, and "0 0" restart the kernel
   let wantsFile = false; // a panel may be on show twice, and only the view that asked should save
 
   const send = (source, ...values) =>

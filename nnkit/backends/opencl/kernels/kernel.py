@@ -53,6 +53,8 @@ class Kernel:
     """How it divides the work, for people to read."""
     heavy: bool = False
     """Whether it runs long enough, or needs enough registers, to deserve a launch of its own."""
+    registers: int = 128
+    """The most that a thread should take. Left alone, NVIDIA's compiler takes so many that a unit holds one group."""
 
     @cached_property
     def parameters(self) -> str:

@@ -19,6 +19,7 @@ from nnkit.backends.opencl.kernels.tensor import Region, Tensor, Weights
 COUNTER_BYTES = 128
 """A chain counts arrivals at the start of the "faults" buffer."""
 
+_RESIDENT = 1
 _MOST_TURNS = 4
 """With more work-groups to a unit than this, a kernel does better alone, when a unit overlaps several of them."""
 
@@ -137,7 +138,7 @@ def chained(kernels: Sequence[Kernel], specs: Specs) -> list[Launch]:
             chains[-1].append(kernel)
             room -= weights
         for chain in chains:
-            launches += [Launch(tuple(chain), specs.units)] if len(chain) > 1 else separately(chain)
+            launches += [Launch(tuple(chain), _RESIDENT * specs.units)] if len(chain) > 1 else separately(chain)
     return launches
 
 

@@ -34,66 +34,66 @@ INLINE ulong whole_power(ulong base, ulong exponent) {
 
 INLINE float low_half(uint pair) {
     float x;
-    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low; }" : "=f"(x) : "r"(pair));
+    __asm__("{ .reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, low; }" : "=f"(x) : "r"(pair));
     return x;
 }
 
 INLINE float high_half(uint pair) {
     float x;
-    asm("{ .reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high; }" : "=f"(x) : "r"(pair));
+    __asm__("{ .reg .f16 low, high; mov.b32 {low, high}, %1; cvt.f32.f16 %0, high; }" : "=f"(x) : "r"(pair));
     return x;
 }
 
 INLINE uint two_halves(float low, float high) {
     uint pair;
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+    __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
     return pair;
 }
 
 INLINE float larger(float a, float b) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
 
 INLINE float smaller(float a, float b) {
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
 
 // Within 2 ulp, plus the rounding of x * log2(e).
 INLINE float quick_exp(float x) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * M_LOG2E_F));
+    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * M_LOG2E_F));
     return x;
 }
 
 INLINE float sigmoid(float x) {
-    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + quick_exp(-x)));
+    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1 + quick_exp(-x)));
     return x;
 }
 
 // Copies that go from global to local memory without passing through registers, and complete in batches.
 INLINE void start_copy(local uint4* target, const global void* source, bool valid) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"((uint)(size_t)target), "l"(source), "r"(valid ? 16 : 0) : "memory");
 }
-#define END_BATCH() asm volatile("cp.async.commit_group;" ::: "memory")
-#define AWAIT_ALL_BUT(batches) asm volatile("cp.async.wait_group %0;" :: "n"(batches) : "memory")
+#define END_BATCH() __asm__ volatile("cp.async.commit_group;" ::: "memory")
+#define AWAIT_ALL_BUT(batches) __asm__ volatile("cp.async.wait_group %0;" :: "n"(batches) : "memory")
 
 // Four 8 x 8 matrices of halves. Lane l names row l % 8 of matrix l / 8, and gets pair l % 4 of row l / 4 of each.
 #define LOAD_MATRICES(m, row, how) \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"((uint)(size_t)(row)) : "memory")
 
 // A warp adds the product of 16 x 16 and 16 x 8 halves to 16 x 8 floats. Lane l holds pair l % 4 of rows l / 4
 // (`upper`) and l / 4 + 8 (`lower`).
 #define MMA(upper, lower, a, b0, b1) \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
+    __asm__("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
         "{%0, %1, %2, %3};" : "+f"((upper)[0]), "+f"((upper)[1]), "+f"((lower)[0]), "+f"((lower)[1]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 // The x of the lane whose number differs from this one's in the given bit.
 INLINE float exchange(float x, int bit) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bit));
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bit));
     return x;
 }
 
@@ -101,9 +101,9 @@ INLINE float exchange(float x, int bit) {
 INLINE void await_arrivals(global uint* counter, uint wanted) {
     if (get_local_id(0) == 0) {
         uint seen, patience = 1 << 24;
-        do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+        do __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
         while (seen < wanted && --patience);
-        if (!patience) asm volatile("trap;");
+        if (!patience) __asm__ volatile("trap;");
     }
     barrier(CLK_GLOBAL_MEM_FENCE);
 }
@@ -111,13 +111,13 @@ INLINE void await_arrivals(global uint* counter, uint wanted) {
 // The last arrival of all sets the counter back to zero, for the next run.
 INLINE void arrive(global uint* counter, uint total) {
     barrier(CLK_GLOBAL_MEM_FENCE);
-    if (get_local_id(0) == 0) asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" :: "l"(counter), "r"(total - 1) : "memory");
+    if (get_local_id(0) == 0) __asm__ volatile("red.release.gpu.global.inc.u32 [%0], %1;" :: "l"(counter), "r"(total - 1) : "memory");
 }
 
 // Starts to bring weights from the device's memory into its cache, ahead of the link that reads them.
 INLINE void warm(const global uchar* weights, int size) {
     for (int at = get_global_id(0) * 128; at < size; at += get_global_size(0) * 128)
-        asm volatile("prefetch.global.L2 [%0];" :: "l"(weights + at));
+        __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(weights + at));
 }
 
 #else

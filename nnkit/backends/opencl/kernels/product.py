@@ -259,6 +259,7 @@ class Product:
             tile.local_bytes(problem),
             f"{tile}{', on tensor cores' * cores}",
             heavy=tile.sums(problem) > 32,
+            registers=tile.registers(problem),
         )
 
 

@@ -132,6 +132,7 @@ def _look_up(keys: Array, values: Array, wanted: Array, default: Array) -> Array
 @tflite_op("HASHTABLE_FIND")
 def find(g: Builder, resources: Datum, handle: Value, wanted: Value, default: Value) -> tuple[Datum, Value]:
     keys, values = _table(resources, handle)
+    require((wanted.dtype, default.size) == (keys.dtype, 1), "{} and {} do not fit its keys, {}", wanted, default, keys)
     if not keys.size:
         return resources, g.broadcast(g.reshape(default, ()), wanted.shape)
     return resources, g.host(_look_up, [keys, values, wanted, default], [(values.dtype, wanted.shape)])[0]

@@ -26,11 +26,6 @@ def _pooled(g: Builder, pool: Callable[..., Any], x: Value, options: dict[str, A
     return g.move_axis(result[0] if isinstance(result, tuple) else result, 1, -1)
 
 
-def _rounded_away(g: Builder, x: Value) -> Value:
-    """Halves away from zero, as LiteRT rounds a mean of integers. The nudge is larger than the error of the mean."""
-    return g.map("round", x * (1 + 2**-21))
-
-
 @tflite_op("MAX_POOL_2D", operands="shared")
 def max_pool(g: Builder, x: Value, **options: Any) -> Value:
     return _pooled(g, pooling.max_pool, x, options)
@@ -40,7 +35,8 @@ def max_pool(g: Builder, x: Value, **options: Any) -> Value:
 def average_pool(g: Builder, x: Value, **options: Any) -> Value:
     if is_float(x.dtype):
         return _pooled(g, pooling.average_pool, x, options)
-    return g.cast(_rounded_away(g, average_pool(g, g.cast(x, FLOAT32), **options)), x.dtype)
+    # Halves round away from zero. The nudge that makes them is larger than the error of the mean.
+    return g.cast(g.map("round", average_pool(g, g.cast(x, FLOAT32), **options) * (1 + 2**-21)), x.dtype)
 
 
 @tflite_op("L2_POOL_2D")
@@ -55,7 +51,7 @@ def resize_bilinear(
     mapping = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     wide = x if is_float(x.dtype) else g.cast(x, FLOAT32)
     y = resizing.resize(g, wide, sizes=size, axes=(1, 2), mode="linear", coordinate_transformation_mode=mapping)
-    return y if is_float(x.dtype) else g.cast(_rounded_away(g, y), x.dtype)
+    return y if is_float(x.dtype) else g.cast(g.map("floor", y + 0.5), x.dtype)
 
 
 @tflite_op("RESIZE_NEAREST_NEIGHBOR", operands="shared")

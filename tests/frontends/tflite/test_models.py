@@ -1,0 +1,37 @@
+"""Trained models against LiteRT."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nnkit
+from tests.frontends.tflite.writer import on_litert, run
+from tests.support import SHARED, assert_close, needs_shared
+
+pytestmark = needs_shared
+
+
+def feed(model):
+    """A photo for a model that takes one."""
+    (spec,), (x,) = model.inputs, model.sample_inputs().values()
+    if x.shape[-1] != 3:
+        return x
+    pixels = np.asarray(Image.open(min((SHARED / "images").glob("*.jpg"))).convert("RGB").resize(x.shape[1:3]))[None]
+    return (pixels.astype(int) - 128 * (spec.dtype == np.int8)).astype(spec.dtype)
+
+
+@pytest.mark.parametrize("options", [{"disable_compile": True}, {}], ids=["interpreted", "compiled"])
+@pytest.mark.parametrize("path", sorted((SHARED / "tflite").glob("*.tflite")), ids=lambda path: path.stem)
+def test_a_model_is_as_near_to_one_of_literts_kernel_sets_as_they_are_to_each_other(path, options):
+    session = nnkit.compile(path, **options)
+    x = feed(session.model)
+    (actual,) = run(session, [x])
+    [[reference]], [[default]] = (on_litert(path.read_bytes(), [x], reference=kind) for kind in (True, False))
+    if x.dtype == np.float32:
+        return assert_close(actual, reference, 1e-4)
+
+    def distance(a, b):
+        return np.abs(a.astype(float) - b).mean()
+
+    assert (actual.dtype, actual.shape) == (reference.dtype, reference.shape)
+    assert min(distance(actual, reference), distance(actual, default)) <= distance(reference, default)
