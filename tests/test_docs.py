@@ -40,7 +40,9 @@ def test_a_marked_block_runs_only_when_asked_for():
     assert program(page, ["download"]).split("\n") == ["", "a", "", "", "", "b"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
 def test_the_examples_of_a_page_run(page, tmp_path):
     code = program(page.read_text("utf-8"), os.environ.get("DOCS_EXTRAS", "").split(","))
     # With -c, as in a notebook, there is no main file for a spawned process to run again.

@@ -131,7 +131,9 @@ def test_missing_or_short_external_data_is_named(tmp_path):
         nnkit.load(path)
 
 
-@pytest.mark.parametrize("location", ["../private.bin", "..\\private.bin", "{}/private.bin", "link.bin", "up/private.bin"])
+@pytest.mark.parametrize(
+    "location", ["../private.bin", "..\\private.bin", "{}/private.bin", "link.bin", "up/private.bin"]
+)
 def test_external_data_outside_the_folder_is_never_read(tmp_path, location):
     (tmp_path / "private.bin").write_bytes(W.tobytes())
     path = save_with_data(tmp_path / "model", location.format(tmp_path))

@@ -8,7 +8,9 @@ from tests.support import rand
 
 def encoder():
     b = nnkit.GraphBuilder()
-    ids, mask, places = (b.input(name, ("batch", "n"), np.int32) for name in ("tokens", "attention_mask", "position_ids"))
+    ids, mask, places = (
+        b.input(name, ("batch", "n"), np.int32) for name in ("tokens", "attention_mask", "position_ids")
+    )
     words = b.Gather(rand(11, 4), b.Cast(b.Identity(ids), to=7)) + b.Gather(rand(512, 4), places)
     return b.build(y=words * b.Unsqueeze(b.Cast(mask, to=1), [2]))
 

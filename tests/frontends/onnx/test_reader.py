@@ -71,7 +71,11 @@ def test_every_node_gets_a_name_of_its_own_and_the_first_keeps_the_given_one():
 
 def test_nodes_may_come_in_any_order():
     branch = helper.make_graph([node("Add", "a b", "s")], "branch", [], [onnx.ValueInfoProto(name="s")])
-    nodes = [node("If", "yes", "y", then_branch=branch, else_branch=branch), node("Neg", "a", "b"), node("Abs", "x", "a")]
+    nodes = [
+        node("If", "yes", "y", then_branch=branch, else_branch=branch),
+        node("Neg", "a", "b"),
+        node("Abs", "x", "a"),
+    ]
     assert_close(run(make_model(nodes, {"x": X}, {"yes": True}, "y"))["y"], 0 * X)
 
 
@@ -133,7 +137,9 @@ def with_functions():
         node("Leaky", "u floor", "y", domain="local"),
     ]
     model = make_model(nodes, {"x": X}, {"floor": np.float32(-0.1)}, "t u y")
-    model.functions.append(function("Leaky", "a low", "b", leaky, attribute_protos=[helper.make_attribute("slope", 0.25)]))
+    model.functions.append(
+        function("Leaky", "a low", "b", leaky, attribute_protos=[helper.make_attribute("slope", 0.25)])
+    )
     model.functions.append(function("Block", "a", "b", block, attributes=["steepness"]))
     return model
 
@@ -141,7 +147,9 @@ def with_functions():
 def test_local_functions_take_attributes_defaults_and_optional_inputs():
     t = np.maximum(X, 0.5 * X) + X
     u = np.maximum(t, 0.25 * t) + t
-    for actual, expected in zip(run(with_functions()).values(), [t, u, np.maximum(u, 0.25 * u).clip(-0.1)], strict=True):
+    for actual, expected in zip(
+        run(with_functions()).values(), [t, u, np.maximum(u, 0.25 * u).clip(-0.1)], strict=True
+    ):
         assert_close(actual, expected)
 
 

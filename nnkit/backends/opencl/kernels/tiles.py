@@ -69,7 +69,13 @@ class Tile(NamedTuple):
         return self.own_rows * self.own_columns // (WARP if problem.tensor_cores else 1)
 
     def registers(self, problem: Problem) -> int:
-        return 255 if self.sums(problem) > 64 else 168 if self.sums(problem) == 64 and self.threads(problem) <= 128 else 128
+        return (
+            255
+            if self.sums(problem) > 64
+            else 168
+            if self.sums(problem) == 64 and self.threads(problem) <= 128
+            else 128
+        )
 
     def __str__(self) -> str:
         shared = f", sums shared by {self.slices} slices" * (self.slices > 1) + f", split {self.splits} ways" * (

@@ -13,7 +13,10 @@ X = rand(4, 3)
 
 
 def branches():
-    return {"then_branch": body([node("Add", "x w", "t")], "", "t"), "else_branch": body([node("Neg", "x", "t")], "", "t")}
+    return {
+        "then_branch": body([node("Add", "x w", "t")], "", "t"),
+        "else_branch": body([node("Neg", "x", "t")], "", "t"),
+    }
 
 
 @pytest.mark.parametrize("yes", [True, False])
@@ -22,7 +25,11 @@ def test_a_branch_reads_tensors_from_outside(how, yes):
 
 
 def doubling():
-    nodes = [node("Add", "s s", "next"), node("ReduceSum", "next", "total", keepdims=0), node("Less", "total limit", "go")]
+    nodes = [
+        node("Add", "s s", "next"),
+        node("ReduceSum", "next", "total", keepdims=0),
+        node("Less", "total limit", "go"),
+    ]
     return body([*nodes, node("Neg", "next", "row")], "i:int64 on:bool s", "go:bool next row")
 
 
