@@ -16,6 +16,7 @@ from nnkit.backends.numba.codegen.target import Target, find_target
 from nnkit.backends.numba.drivers.team import Worker, serve
 from nnkit.backends.numba.executable import NativeExecutable
 from nnkit.backends.numba.ops.chains import chain_windows
+from nnkit.backends.numba.ops.table import LOWERINGS
 from nnkit.backends.numba.team import Team
 from nnkit.errors import ConfigError
 from nnkit.ir import Node, Shape, Value
@@ -47,7 +48,7 @@ class NumbaBackend(Backend):
         return ops.refusal(node)
 
     def takes_strides(self, node: Node, value: Value, strides: Shape) -> bool:
-        return ops.LOWERINGS[node.op].takes_strides(node, value, strides)
+        return LOWERINGS[node.op].takes_strides(node, value, strides)
 
     def probe(self) -> Refusal | None:
         try:

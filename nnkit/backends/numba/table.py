@@ -34,7 +34,7 @@ class Table:
             words = self._words
             place = self._places[id(item)] = len(words)
             self._kept.append(item)  # with it the arrays that it points to, and its id
-            fields = item
+            fields: tuple[Field, ...] = item
             if isinstance(item, Closure):
                 self._code.setdefault(item.kernel, []).append(place)
                 fields = (0, *item.fields)

@@ -18,7 +18,7 @@ class Winograd(NamedTuple):
     product_rows: Field
     place_step: Field
     panel_bytes: Field
-    """The scratch holds flags, then inputs as [place, tile, channel], products as [tile, place, panel], and the rest."""
+    """The scratch holds flags, inputs as [place, tile, channel], products as [tile, place, panel], and the rest."""
     inputs_offset: Field
     products_offset: Field
     rest_offset: Field

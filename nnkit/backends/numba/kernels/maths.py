@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -148,21 +149,23 @@ def cast(x: Reg, dtype: DType) -> Reg:
     return x.view(dtype)
 
 
+_Table = dict[str, Any]
+
 # fmt: off
-_ANY_DTYPE: Mapping[str, Callable[..., Reg]] = {
+_ANY_DTYPE: _Table = {
     "max": maximum, "min": minimum, "where": Reg.select,
     "eq": Reg.equals, "lt": operator.lt, "le": operator.le,
     "and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert,
 }
-_NUMBERS: Mapping[str, Callable[..., Reg]] = _ANY_DTYPE | {  # type: ignore[operator]
+_NUMBERS: _Table = _ANY_DTYPE | {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": _div, "neg": operator.neg, "abs": _abs,
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x + 0)),
     "floor": _rounding("floor"), "ceil": _rounding("ceil"), "round": _rounding("roundeven"),
 }
-_FLOATS: Mapping[str, Callable[..., Reg]] = _NUMBERS | {  # type: ignore[operator]
+_FLOATS: _Table = _NUMBERS | {
     "sqrt": lambda x: x.apply("sqrt"), "isnan": lambda x: ~x.equals(x), "isinf": lambda x: _abs(x).equals(math.inf),
 }
-_FLOAT32: Mapping[str, Callable[..., Reg]] = _FLOATS | {  # type: ignore[operator]
+_FLOAT32: _Table = _FLOATS | {
     "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p,
     "tanh": _odd_ratio(9, _TANH_NUMERATOR, _TANH_DENOMINATOR),
     "erf": _odd_ratio(ERF_LIMIT, ERF_NUMERATOR, ERF_DENOMINATOR),

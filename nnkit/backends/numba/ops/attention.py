@@ -12,7 +12,7 @@ from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
 from nnkit.backends.numba.views import View, offsets
 from nnkit.ir import Array, Node
 from nnkit.ir.dtypes import FLOAT32
-from nnkit.ir.formula import apply, arg
+from nnkit.ir.formula import Formula, apply, arg, literal
 
 _CHUNK = 24
 """Queries at a time: whole tiles at every tile height."""
@@ -21,6 +21,16 @@ _CHUNK = 24
 def _heads(view: View, heads: int) -> Array:
     """The offset of the keys or values for each head of the queries."""
     return offsets((*view.shape[:2], heads // view.shape[1]), (*view.strides[:2], 0))
+
+
+def _masked_scores(node: Node) -> Formula:
+    scores, floor = scaled("mul", node.attrs["scale"]), node.attrs["floor"]
+    for position in range(1, len(node.operands) - 2):
+        mask = arg(position, FLOAT32)
+        scores = apply("add", scores, mask)
+        if floor is not None:
+            scores = apply("where", apply("le", mask, literal(floor, FLOAT32)), mask, scores)
+    return scores
 
 
 @lowers("attention", epilogue=True)
@@ -33,11 +43,7 @@ def _attention(schedule: Schedule, node: Node) -> str:
     key_panels = Panels(1, round_up(keys, lanes * vectors), ceil_div(keys, lanes * vectors), vectors, lanes)
     value_panels = panels_for(schedule.target, v.shape[3])
     row_step = (key_panels.columns | 16) * 4
-    formula = scaled("mul", node.attrs["scale"])
-    bound = bind(
-        apply("add", formula, arg(1, FLOAT32)) if masks else formula,
-        [m.broadcast((batch, heads, length, keys)) for m in masks],
-    )
+    bound = bind(_masked_scores(node), [mask.broadcast((batch, heads, length, keys)) for mask in masks])
     score = Layer(schedule.target, "product", key_panels, ((depth,), (4,)), bind(UNCHANGED))
     mix = Layer(schedule.target, "product", value_panels, ((keys,), (4,)), epilogue(schedule, node))
 

@@ -1,4 +1,4 @@
-"""A convolution and the pooling or depthwise convolution after it as one step, so that what lies between stays in cache."""
+"""A convolution and the pooling or depthwise convolution after it as one step, with what lies between in the cache."""
 
 from nnkit.backends.numba.ops.convolution import is_direct
 from nnkit.backends.numba.ops.table import LOWERINGS, lowers

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from nnkit.backends.numba.views import View
 from nnkit.ir import Array, Value
 
 
-class Panels(NamedTuple):
+@dataclass(frozen=True)
+class Panels:
     """Each group of `columns` has `each` panels, `vectors` wide but for the last."""
 
     groups: int

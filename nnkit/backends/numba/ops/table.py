@@ -1,13 +1,14 @@
 """The table of ops that the backend runs, and the conditions that many of them share."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
 
 Lower = Callable[[Schedule, Node], str]
+L = TypeVar("L", bound=Lower)
 
 
 class Lowering(NamedTuple):
@@ -45,8 +46,8 @@ def lowers(
     refuses: Callable[[Node], str | None] = only_float32,
     strides: Callable[[Node, Value, Shape], bool] = adjacent_columns,
     epilogue: bool = False,
-) -> Callable[[Lower], Lower]:
-    def declare(lower: Lower) -> Lower:
+) -> Callable[[L], L]:
+    def declare(lower: L) -> L:
         LOWERINGS.update(dict.fromkeys(ops, Lowering(lower, refuses, strides, epilogue)))
         return lower
 
