@@ -33,7 +33,8 @@ def aligned_empty(size: int, dtype: Any = np.uint8) -> Array:
     nbytes = size * np.dtype(dtype).itemsize
     raw = np.empty(nbytes + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + nbytes].view(dtype)
+    aligned: Array = raw[start : start + nbytes].view(dtype)
+    return aligned
 
 
 class Location(NamedTuple):

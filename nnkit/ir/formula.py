@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -29,7 +29,7 @@ class Formula:
     dtype: DType
     value: Any
 
-    _interned: WeakValueDictionary[object, Formula] = WeakValueDictionary()
+    _interned: ClassVar[WeakValueDictionary[object, Formula]] = WeakValueDictionary()
 
     def __new__(cls, op: str, operands: tuple[Formula, ...], dtype: DType, value: Any = None) -> Formula:
         key = (op, operands, dtype, repr(value))  # the repr tells -0.0 from 0.0, and makes NaN equal itself

@@ -38,7 +38,7 @@ def _div(a: Array, b: Array) -> Array:
 
 def _pow(a: Array, b: Array) -> Array:
     if not is_integer(a.dtype):
-        return np.power(a, b)  # type: ignore[no-any-return]
+        return np.power(a, b)
     # A negative power of an integer truncates to zero, unless the base is 1 or -1.
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.abs(b)))
 

@@ -36,8 +36,9 @@ def _in_shape(g: Rewriter, extra: Value, old: Shape, new: Shape) -> Value | None
 
 def _fused(g: Rewriter, host: Node, node: Node, result: Value) -> Node | None:
     """The host with the elementwise node, which reads its `result`, as the end of its formula."""
+    operands: tuple[Value, ...] = ()
     if host.op == "elementwise":
-        arguments, operands = Arguments(), ()
+        arguments = Arguments()
         own = arguments.inline(host)
     else:
         first = (

@@ -105,7 +105,8 @@ def _laid_over(g: Rewriter, mask: Value, scores: Shape, shape: Shape) -> Value:
 def _masked(g: Rewriter, scores: _Scores, shape: Shape) -> tuple[Value | None, float, float | None] | None:
     """The mask, the scale and the floor that do what the steps between product and softmax do."""
     mask: Value | None = None
-    scale, fills, added = 1.0, [], 0.0  # `added` bounds the size of all that is added to a score
+    fills: list[float] = []
+    scale, added = 1.0, 0.0  # `added` bounds the size of all that is added to a score
     for step, x in scores.steps:
         if factor := _scale_of(step):
             mask, scale, added = mask and mask * factor, scale * factor, added * factor

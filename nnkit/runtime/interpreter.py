@@ -32,7 +32,7 @@ class Interpreter(Builder):
         """Whether an op has read a computed array, so that its "constants" may differ from run to run."""
 
     def add(self, node: Node) -> tuple[Value, ...]:
-        if all([value.constant for value in node.inputs]) and PRIMITIVES[node.op].pure:
+        if all(value.constant for value in node.inputs) and PRIMITIVES[node.op].pure:
             return fold(node)
         arrays = [value.data for value in node.inputs]
         node.inputs = tuple([value.symbol or value for value in node.inputs])

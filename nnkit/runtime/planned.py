@@ -41,7 +41,7 @@ class Planned:
         places = {value: place for place, value in enumerate(graph.outputs)}
         self._places: list[tuple[int, Value, int]] | None = None
         if all(isinstance(datum, Value) for datum in (*self.incoming, *self._outgoing)):
-            self._places = [(at, v, places[v]) for at, v in enumerate(self._outgoing) if v in places]  # type: ignore[misc, index]
+            self._places = [(at, v, places[v]) for at, v in enumerate(self._outgoing) if v in places]
 
     @cached_property
     def is_exact(self) -> bool:
@@ -51,7 +51,7 @@ class Planned:
     def run(self, incoming: Sequence[Any], record: Record) -> list[Datum]:
         places = self._places
         tensors = incoming if places is not None else [value for datum in incoming for value in leaves(datum)]
-        inputs = [value.array for value in tensors if not value.constant]
+        inputs = [value.data for value in tensors if not value.constant]
         outputs = self._observed(inputs, record) if record.is_watched else self.executor.run(inputs)
         if places is None:
             results = {value: value.holding(array) for value, array in zip(self._outputs, outputs)}

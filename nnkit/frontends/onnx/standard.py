@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -42,13 +43,13 @@ def standard_function(
     return StandardFunction(domain, op_type, version, tuple(attribute.SerializeToString() for attribute in attributes))
 
 
-def _body_versions(schema: onnx.defs.OpSchema) -> list[int]:
+def _body_versions(schema: Any) -> list[int]:
     return sorted([*schema.function_opset_versions, *schema.context_dependent_function_opset_versions])
 
 
 @lru_cache(maxsize=256)
 def _body(op: StandardFunction, types: tuple[tuple[DType, Shape] | None, ...], used: tuple[bool, ...]) -> SourceGraph:
-    schema = onnx.defs.get_schema(op.op_type, op.version, op.domain)
+    schema: Any = onnx.defs.get_schema(op.op_type, op.version, op.domain)  # its stubs leave the bodies out
     inputs = [f"in{index}" if kind else "" for index, kind in enumerate(types)]
     outputs = [f"out{index}" if wanted else "" for index, wanted in enumerate(used)]
     call = helper.make_node(op.op_type, inputs, outputs, domain=op.domain)
@@ -73,9 +74,9 @@ def _body(op: StandardFunction, types: tuple[tuple[DType, Shape] | None, ...], u
     function.name, function.domain = op.op_type, op.domain
     defaults = [attribute.default_value for attribute in schema.attributes.values()]
     function.attribute_proto.extend(default for default in defaults if default.name)
-    ends = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (inputs, outputs))
+    takes, gives = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (inputs, outputs))
     reader = GraphReader(Storage(), [function])
     space = Namespace({op.domain: op.version} | opsets(function.opset_import))
-    graph = reader.graph(helper.make_graph([call], op.op_type, *ends), space)
+    graph = reader.graph(helper.make_graph([call], op.op_type, takes, gives), space)
     reader.check_supported()
     return graph

@@ -24,14 +24,15 @@ _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-class CutShort(DecodeError):
+class CutShort(DecodeError):  # type: ignore[misc]
     pass
 
 
 def parse(file: BinaryIO) -> onnx.ModelProto:
     end = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return onnx.ModelProto.FromString(_without(_WEIGHTS, file, end))
+    model: onnx.ModelProto = onnx.ModelProto.FromString(_without(_WEIGHTS, file, end))
+    return model
 
 
 def _without(path: Sequence[int], file: BinaryIO, end: int) -> bytes:
@@ -66,7 +67,7 @@ def _reference(offset: int, length: int) -> bytes:
     tensor = onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL)
     for key, value in {"location": OWN_FILE, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
-    return tensor.SerializeToString()
+    return bytes(tensor.SerializeToString())
 
 
 def _read_varint(file: BinaryIO) -> int:

@@ -19,11 +19,11 @@ def reduce(x: Array, *, kind: str, axes: tuple[int, ...]) -> Array:
     result: Array
     if kind in ("max", "min"):
         lowest, highest = extremes(x.dtype)
-        result = x.max(axes, None, True, lowest) if kind == "max" else x.min(axes, None, True, highest)
+        result = (x.max if kind == "max" else x.min)(axes, keepdims=True, initial=lowest if kind == "max" else highest)
     elif kind == "prod":
         result = x.prod(axes, x.dtype, keepdims=True)
     else:
         # numpy sums pairwise only along the innermost axis; along others, float32 would drift.
         innermost = axes == (x.ndim - 1,) and x.flags.c_contiguous
         result = x.sum(axes, FLOAT64 if x.dtype == FLOAT32 and not innermost else None, keepdims=True)
-    return result / math.prod(x.shape[axis] for axis in axes) if kind == "mean" else result
+    return np.asarray(result / math.prod(x.shape[axis] for axis in axes) if kind == "mean" else result)

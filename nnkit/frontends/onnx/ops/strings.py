@@ -1,7 +1,7 @@
 """Ops on strings, which are Python's own in arrays of objects."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import BOOL, FLOAT32, INT64, STRING
 from nnkit.ir.primitive import broadcast_shapes, require
 
-_CASES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 # ONNX's patterns are RE2's, which spells these otherwise than Python.
 # fmt: off
