@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -82,7 +83,9 @@ class Device:
         options += [f"-cl-nv-maxrregcount={registers}"] * bool(specs.nvidia)
         with self.reporting("failed to build the kernels"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            return cl.Program(self.context, source).build(options, cache_dir=str(self.cache_dir / "opencl"))
+            program = cl.Program(self.context, source)
+            program.build(options, cache_dir=str(self.cache_dir / "opencl"))
+        return program
 
     def check_room(self, size: int) -> None:
         if size > self.specs.largest_buffer:
@@ -97,8 +100,8 @@ class Device:
         self.check_room(size)
         with self.reporting(f"has no room for another {size / 2**20:,.0f} MiB"):
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 16))
-            filled = contents is not None and contents.size
-            cl.enqueue_copy(self.queue, buffer, contents if filled else np.zeros(16, np.uint8))
+            first = contents if contents is not None and contents.size else np.zeros(16, np.uint8)
+            cl.enqueue_copy(self.queue, buffer, first)
         return buffer
 
     def pinned(self, size: int) -> Array:
@@ -106,8 +109,8 @@ class Device:
         self.check_room(size)
         with self.reporting(f"cannot pin {size / 2**20:,.0f} MiB of host memory"):
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            mapped: Array = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (size,), np.uint8)[0]
+            access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+            mapped: Array = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (size,), np.dtype(np.uint8))[0]
         return mapped
 
     def upload(self, weights: Weights) -> Uploaded:

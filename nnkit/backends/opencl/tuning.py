@@ -44,7 +44,7 @@ def race(device: Device, rivals: Sequence[Sequence[Kernel]]) -> list[float]:
     with device.lock, device.reporting("failed while tiles were timed"):
         queue = device.timed_queue
         if sizes["arena"]:  # an ordinary number, both as a half and as a float
-            cl.enqueue_fill_buffer(queue, spaces["arena"], np.uint8(0x3B), 0, sizes["arena"])
+            cl.enqueue_fill_buffer(queue, spaces["arena"], np.full(1, 0x3B, np.uint8), 0, sizes["arena"])
         bound = [[program.bind(launch, spaces) for launch in own] for own in launches]
         for row in times:
             events = [[cl.enqueue_nd_range_kernel(queue, *work) for work in own] for own in bound]

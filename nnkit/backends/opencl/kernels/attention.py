@@ -33,8 +33,10 @@ _STAGE = """
 
 # Thread (down, across) has the scores of its OWN queries for every ACROSS-th key, and every ACROSS-th four outputs.
 _FMA = """
-    local float4 *queries = (local float4*)shared, *keys = queries + QUERIES * (DEPTH + 1), *values = keys + KEYS * (DEPTH + 1);
-    local float *weights = (local float*)(values + KEYS * (PIECES * ACROSS + 1)), *tops = weights + QUERIES * (KEYS + 4);
+    local float4 *queries = (local float4*)shared, *keys = queries + QUERIES * (DEPTH + 1);
+    local float4* values = keys + KEYS * (DEPTH + 1);
+    local float* weights = (local float*)(values + KEYS * (PIECES * ACROSS + 1));
+    local float* tops = weights + QUERIES * (KEYS + 4);
     const int across = lane % ACROSS, down = lane / ACROSS;
     float sum[OWN][PIECES][4], peak[OWN], total[OWN];
     EACH(i, OWN) { peak[i] = -INFINITY, total[i] = 0; EACH(j, PIECES) EACH(e, 4) sum[i][j][e] = 0; }
@@ -46,20 +48,23 @@ _FMA = """
         END_BATCH();
         float score[OWN][KEYS / ACROSS], bias[OWN][KEYS / ACROSS];
         EACH(i, OWN) EACH(j, KEYS / ACROSS) {
-            const int query = min(first + down + i * DOWN, ASKED - 1), key = min(start + across + j * ACROSS, LENGTH - 1);
+            const int query = min(first + down + i * DOWN, ASKED - 1);
+            const int key = min(start + across + j * ACROSS, LENGTH - 1);
             score[i][j] = bias[i][j] = 0;
             $read_bias
         }
         AWAIT_ALL_BUT(0);
         SYNC();
         UNROLL_BY(4) for (int d = 0; d < DEPTH; d++) EACH(j, KEYS / ACROSS) EACH(i, OWN) {
-            const float4 q = queries[(down + i * DOWN) * (DEPTH + 1) + d], k = keys[(across + j * ACROSS) * (DEPTH + 1) + d];
+            const float4 q = queries[(down + i * DOWN) * (DEPTH + 1) + d];
+            const float4 k = keys[(across + j * ACROSS) * (DEPTH + 1) + d];
             score[i][j] = fma(q.x, k.x, fma(q.y, k.y, fma(q.z, k.z, fma(q.w, k.w, score[i][j]))));
         }
         EACH(i, OWN) {
             float top = peak[i];
             EACH(j, KEYS / ACROSS) {
-                score[i][j] = start + across + j * ACROSS < LENGTH ? score[i][j] * $scale + bias[i][j] : -INFINITY;
+                const float mask = bias[i][j], masked = $replaces ? mask : fma(score[i][j], $scale, mask);
+                score[i][j] = start + across + j * ACROSS < LENGTH ? masked : -INFINITY;
                 top = fmax(top, score[i][j]);
             }
             tops[i * THREADS + lane] = top;
@@ -127,14 +132,16 @@ _MMA = """
         SYNC();
         uint b[4];
         EACH(d, DEPTH) EACH(j, KEYS / 16) {
-            LOAD_MATRICES(b, keys + (j * 16 + lane % 32 / 16 * 8 + lane % 8) * (2 * DEPTH + 1) + 2 * d + lane / 8 % 2, "");
+            const int key = j * 16 + lane % 32 / 16 * 8 + lane % 8;
+            LOAD_MATRICES(b, keys + key * (2 * DEPTH + 1) + 2 * d + lane / 8 % 2, "");
             EACH(h, 2) MMA(score[0][2 * j + h], score[1][2 * j + h], asking[d], b[2 * h], b[2 * h + 1]);
         }
         EACH(i, 2) {
             float top = peak[i];
             EACH(j, KEYS / 8) EACH(e, 2) {
                 const bool real = LENGTH % KEYS == 0 || start + j * 8 + pair + e < LENGTH;
-                score[i][j][e] = real ? fma(score[i][j][e], $scale, bias[i][2 * j + e]) : -INFINITY;
+                const float mask = bias[i][2 * j + e], masked = $replaces ? mask : fma(score[i][j][e], $scale, mask);
+                score[i][j][e] = real ? masked : -INFINITY;
                 top = fmax(top, score[i][j][e]);
             }
             EACH(bit, 2) top = fmax(top, exchange(top, 1 << bit));
@@ -145,7 +152,7 @@ _MMA = """
         }
         EACH(k, KEYS / 16) {
             uint weights[4];
-            EACH(part, 4) weights[part] = two_halves(score[part % 2][2 * k + part / 2][0], score[part % 2][2 * k + part / 2][1]);
+            EACH(h, 2) EACH(i, 2) weights[2 * h + i] = two_halves(score[i][2 * k + h][0], score[i][2 * k + h][1]);
             EACH(j, PIECES) {
                 LOAD_MATRICES(b, values + (k * 16 + lane % 16) * (2 * PIECES + 1) + 2 * j + lane / 16 % 2, ".trans");
                 EACH(h, 2) MMA(sum[0][2 * j + h], sum[1][2 * j + h], weights, b[2 * h], b[2 * h + 1]);
@@ -222,7 +229,9 @@ def attention(job: Job) -> Iterator[Kernel]:
     width = widest(columns, 2 if cores else 4)
     store = result.store("mixed", [*row, ("column", [3])], width)
     biases = [mask.broadcast((batch, heads, asked, length)) for mask in masks]
+    floor = job.node.attrs["floor"] if masks else None
     common = {
+        "replaces": "false" if floor is None else f"mask <= {number(floor, FLOAT32)}",
         "scale": number(job.node.attrs["scale"], FLOAT32),
         "read_bias": "".join(bias.load("bias[i] + j", bias.offset([*row, ("key", [3])])) for bias in biases),
         "finish": fill(_FINISH, columns=columns, nan_to_zero=int(job.node.attrs["nan_to_zero"]), store=store),

@@ -74,8 +74,10 @@ _MMA = """
     EACH(turn, DEPTH / 16 / SLICES) {
         const int k = turn * SLICES + slice;
         uint a[HELD_ROWS / 2][4];
-        EACH(i, HELD_ROWS / 2)
-            LOAD_MATRICES(a[i], left + SWIZZLED((down * HELD_ROWS / 2 + i) * 16 + lane % 16, 2 * k + lane / 16 % 2), "");
+        EACH(i, HELD_ROWS / 2) {
+            const int row = (down * HELD_ROWS / 2 + i) * 16 + lane % 16;
+            LOAD_MATRICES(a[i], left + SWIZZLED(row, 2 * k + lane / 16 % 2), "");
+        }
         EACH(j, PIECES) EACH(h, 2) {
             const uint4 b = right[((across * PIECES + j) * (DEPTH / 16) + k) * 64 + h * 32 + lane % 32];
             EACH(i, HELD_ROWS / 2) {
@@ -186,7 +188,8 @@ class Product:
     ) -> str:
         """Statements that fill the chunk at `target`. `locate(e)` declares the position of its element e."""
         if self._is_raw(operand, run, cores):
-            return f"{locate('0')} const bool valid = {valid}; start_copy(target, {operand.name} + (valid ? {offset} : 0), valid);"
+            copy = f"start_copy(target, {operand.name} + (valid ? {offset} : 0), valid);"
+            return f"{locate('0')} const bool valid = {valid}; {copy}"
         count = 8 if cores else 4
         width = widest(run, count)
         read = operand.load("value + part", offset, width, "valid")

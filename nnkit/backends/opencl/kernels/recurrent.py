@@ -55,7 +55,7 @@ def recurrent(job: Job) -> Iterator[Kernel]:
     state_at = [("sequence", [0]), ("direction", [1]), ("unit", [2])]
     args = [f"arg[{position}]" for position in range(2 * gates + len(states))]
     cell = [
-        f"{render(formula, args, f'states[{s} * UNITS + unit] = next[0]')} {y.store('next', y.offset([*at, ('unit', [3])]))}"
+        render(formula, args, f"states[{s} * UNITS + unit] = next[0]") + y.store("next", y.offset([*at, ("unit", [3])]))
         for s, (formula, y) in enumerate(zip(attrs["cell"], job.outputs))
     ]
     body = fill(

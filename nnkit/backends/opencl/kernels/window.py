@@ -68,7 +68,8 @@ def _sliding(job: Job, kind: str, window: Shape, identity: str, accumulate: str,
         load = weights.load(
             "weight[tap]", weights.offset([("row * TAPS + tap", range(last)), ("channel", [last])]), width
         )
-        read_weights = f"float weight[TAPS][WIDTH]; EACH(tap, TAPS) {{ {load} {weights.rounding('weight[tap]', width, precision)} }}"
+        load += weights.rounding("weight[tap]", width, precision)
+        read_weights = f"float weight[TAPS][WIDTH]; EACH(tap, TAPS) {{ {load} }}"
         read += x.rounding("seen", width, precision)
 
     rows = math.prod(window[:-1])
