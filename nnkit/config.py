@@ -135,9 +135,10 @@ def _names(option: Option, value: object) -> tuple[str, ...]:
     if isinstance(value, str):
         value = re.findall(r"""[^\s,;\[\]()'"]+""", value)
     items = list(value) if isinstance(value, Iterable) else [value]
-    if not all(isinstance(item, str) for item in items):
+    names = [item.strip() for item in items if isinstance(item, str)]
+    if len(names) < len(items):
         raise ValueError(f"{value!r} is not a list of names.")
-    return tuple(dict.fromkeys(item.strip() for item in items))
+    return tuple(dict.fromkeys(names))
 
 
 def _pins(option: Option, value: object) -> Mapping[str, str]:

@@ -150,7 +150,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     # Options go by their Python names too, and files may come after flags, which a subparser would not allow.
     spelt = {f"--{option.name}": flag(option) for option in OPTIONS.values()}
     words = [spelt.get(name, name) + equals + value for name, equals, value in (w.partition("=") for w in argv[1:])]
-    arguments, arguments.rest = parser.parse_known_intermixed_args(words)
+    arguments, rest = parser.parse_known_intermixed_args(words)
+    arguments.rest = rest
     if arguments.rest and arguments.command is not lab:
         flags = parser._option_string_actions
         parser.error(f"there is no argument {arguments.rest[0]}. {suggest(arguments.rest[0], flags)}")

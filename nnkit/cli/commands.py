@@ -81,7 +81,8 @@ def run(arguments: argparse.Namespace) -> Answer:
     labels = read_labels(str(arguments.labels), read_file(arguments.labels)) if arguments.labels else []
     session, feeds = _session(arguments)
     blocks: list[Block] = []
-    runs, saved = [], {}
+    runs = []
+    saved: dict[str, Any] = {}
     with reporting(True) as tick:
         for index, (feed, origins) in enumerate(zip(*feeds)):
             tick("feeds", index, len(feeds.feeds))

@@ -47,5 +47,6 @@ def lab(arguments: argparse.Namespace) -> Answer:
     root = here if first.is_relative_to(here) else first.parent
     os.environ.update({OPTIONS[name].variable: _variable(value) for name, value in options.items()})
     page = quote(first.relative_to(root).as_posix())
-    LabApp.launch_instance([f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{page}", *arguments.rest])
+    flags = [f"--ServerApp.root_dir={root}", f"--LabApp.default_url=/lab/tree/{page}", *arguments.rest]
+    LabApp.launch_instance(flags)  # type: ignore[no-untyped-call]
     return Answer("", {})

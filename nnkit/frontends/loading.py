@@ -43,9 +43,9 @@ def load(source: Any, example_inputs: Any = None, *, signature: str | None = Non
     It may also be a `torch.nn.Module`, with example inputs and any further options of `torch.onnx.export`.
     A file is ONNX, TFLite or Circle, and a folder an nnpackage. `signature` picks one of a TFLite model's entry points.
     """
-    if signature is not None and (isinstance(source, Model) or _is_a(source, "onnx", "ModelProto")):
+    if signature is not None and (isinstance(source, Model) or is_a(source, "onnx", "ModelProto")):
         raise ModelError(_NO_SIGNATURES)
-    if _is_a(source, "torch.nn", "Module"):
+    if is_a(source, "torch.nn", "Module"):
         from nnkit.frontends.pytorch import export
 
         return export(source, example_inputs, export_options)
@@ -63,7 +63,7 @@ def load(source: Any, example_inputs: Any = None, *, signature: str | None = Non
         raise kind(f"cannot load {what}: {error}") from error.__cause__
 
 
-def _is_a(source: object, module: str, name: str) -> bool:
+def is_a(source: object, module: str, name: str) -> bool:
     """Nothing is an instance of a class whose module was never imported, so none is imported to find out."""
     return isinstance(source, getattr(sys.modules.get(module), name, ()))
 
@@ -83,7 +83,7 @@ def _load_named(source: str, signature: str | None) -> Model:
 
 
 def _load_object(source: Any, signature: str | None) -> Model:
-    if _is_a(source, "onnx", "ModelProto"):
+    if is_a(source, "onnx", "ModelProto"):
         from nnkit.frontends.onnx.reader import read
 
         return read(source, source.graph.name or "model")

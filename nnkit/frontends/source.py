@@ -110,6 +110,10 @@ class SourceGraph:
     output_types: tuple[Type, ...] = ()
     """As declared, with 0 for an open size: what a loop that makes no turn has to go by."""
 
+    def __post_init__(self) -> None:
+        if not all(self.outputs):
+            raise ModelError("one of its graphs has an output with no name; the model is damaged, so export it again")
+
     @cached_property
     def captures(self) -> tuple[str, ...]:
         """The tensors that it takes from the graphs around it."""

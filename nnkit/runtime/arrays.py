@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError
+from nnkit.frontends.loading import is_a
 from nnkit.ir import Array, DType
 from nnkit.ir.dtypes import BOOL, INT64, STRING, is_float, is_integer
 
@@ -79,12 +80,12 @@ def to_array(name: str, given: Any, dtype: DType | None) -> Array:
 
 
 def _as_numpy(given: Any, dtype: DType | None) -> Array:
-    if isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ())):
-        kind = str(given.dtype).removeprefix("torch.")  # type: ignore[attr-defined]
+    if is_a(given, "torch", "Tensor"):
+        kind = str(given.dtype).removeprefix("torch.")
         narrow = kind.startswith(("bfloat", "float8"))  # torch has no way to numpy for these, but float32 holds them
-        array: Array = (given.float() if narrow else given).numpy(force=True)  # type: ignore[attr-defined]
+        array: Array = (given.float() if narrow else given).numpy(force=True)
         return array.astype(kind, copy=False)
-    if isinstance(given, getattr(sys.modules.get("onnx"), "TensorProto", ())):
+    if is_a(given, "onnx", "TensorProto"):
         return np.asarray(sys.modules["onnx"].numpy_helper.to_array(given))
     if hasattr(given, "__dlpack_device__") and not isinstance(given, np.ndarray):
         if given.__dlpack_device__()[0] != _DLPACK_CPU:

@@ -52,7 +52,7 @@ def to_datum(spec: TensorSpec, given: Any) -> Datum:
 
 
 def to_value(spec: TensorSpec, given: Any) -> Value:
-    ready = type(given) is np.ndarray and given.dtype is spec.dtype and not given.dtype.hasobject
+    ready = type(given) is np.ndarray and not given.dtype.hasobject and given.dtype is spec.dtype
     array = given if ready else to_array(spec.name, given, spec.dtype)
     if spec.shape is not None and not _fits(array.shape, spec.shape):
         if {array.shape, spec.shape} != {(), (1,)}:  # exporters disagree on what a single number is

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
+from circle_schema import circle  # type: ignore[attr-defined]
 
 from nnkit.errors import ModelError
 
@@ -43,7 +43,7 @@ def unpacked(union: str, kind: int, table: Any) -> dict[str, Any]:
     """The fields of the table that a union holds."""
     if not kind or table is None or kind not in names(union):
         return {}
-    return vars(bindings(names(union)[kind], "T").InitFromBuf(table.Bytes, table.Pos))
+    return dict(vars(bindings(names(union)[kind], "T").InitFromBuf(table.Bytes, table.Pos)))
 
 
 def options(operator: Any) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def read_tensor(table: Any, raw: Array) -> Tensor:
     kind = schema.names("TensorType").get(table.Type(), f"number {table.Type()}")
     if (kind not in _DTYPES and kind.lower() not in np.sctypeDict) or table.CompressionType():
         raise UnsupportedError("it is compressed or external" if table.CompressionType() else f"it has type {kind}")
-    dtype = np.dtype(_DTYPES.get(kind, kind.lower()))  # type: ignore[arg-type]
+    dtype = np.dtype(_DTYPES.get(kind, kind.lower()))
     shape, signature = (tuple(vector(table, field).tolist()) for field in ("Shape", "ShapeSignature"))
     require(min(shape, default=0) >= 0 or not raw.size, "its shape is {}", shape)
     open_axes = frozenset(axis for sizes in (shape, signature) for axis, size in enumerate(sizes) if size < 0)

@@ -16,7 +16,7 @@ def feed(model):
     (spec,), (x,) = model.inputs, model.sample_inputs().values()
     if x.shape[-1] != 3:
         return x
-    pixels = np.asarray(Image.open(min((SHARED / "images").glob("*.jpg"))).convert("RGB").resize(x.shape[1:3]))[None]
+    pixels = np.asarray(Image.open(SHARED / "images/chelsea.png").convert("RGB").resize(x.shape[1:3]))[None]
     return (pixels.astype(int) - 128 * (spec.dtype == np.int8)).astype(spec.dtype)
 
 

@@ -158,7 +158,7 @@ def bitcast(g: Builder, x: Value, *, types: Types) -> Value:
 def fake_quant(g: Builder, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
     """Rounds to evenly spaced levels, moved so that one of them is 0."""
     require(min < max and 2 <= num_bits <= 16, "there are no {}-bit levels from {} to {}", num_bits, min, max)
-    steps = 2**num_bits - 1 - narrow_range
+    steps = (1 << num_bits) - 1 - narrow_range
     step = (max - min) / steps
     lowest = -float(np.clip(np.floor(0.5 - min / step), 0, steps)) * step
     return g.clip(g.map("floor", (x - lowest) / step + 0.5), 0, steps) * step + lowest

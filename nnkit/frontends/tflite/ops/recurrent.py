@@ -56,7 +56,7 @@ class _Rnn(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _formulas(cell: _Lstm | _Rnn, gates: int, states: int) -> tuple[Formula, ...]:
-    return cell_formulas(cell, gates, states, FLOAT32)
+    return cell_formulas(cell.__call__, gates, states, FLOAT32)
 
 
 def _scan(
