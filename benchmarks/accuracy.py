@@ -1,7 +1,8 @@
-"""Checks nnkit's results against ONNX Runtime's, compiled and interpreted. Exits with 1 on any miss.
+"""Checks nnkit's results against ONNX Runtime's or LiteRT's, compiled and interpreted. Exits with 1 on any miss.
 
 Errors are relative 2-norms. Rounding makes a quantised model chaotic, so it is judged by its distance from the float
-model, beside ONNX Runtime's own. The shares say how much of the plan ran on the first backend in order of preference.
+model, beside ONNX Runtime's own. A quantised TFLite model must be as near to LiteRT's reference kernels or to its
+default ones as they are to each other. The shares say how much of the plan ran on the first backend that is listed.
 """
 
 import sys
@@ -17,12 +18,13 @@ from benchmarks import command
 from benchmarks.error import relative_error
 from benchmarks.models import GROUPS, WORKLOADS, Arrays, Workload, select
 from benchmarks.models.feeds import normalise
-from benchmarks.runtimes import start_onnxruntime
+from benchmarks.runtimes import start_litert, start_onnxruntime
 
 SUITE_BATCHES = (1, 3)
 SUITE_STEP_SHARE = 0.95
 WIDE_MULTIPLY_ADD_SHARE = 0.98
 QUANTISED_SLACK = 1.25  # times ONNX Runtime's distance from the float model
+TFLITE_TOLERANCE = 1e-4
 RUNS = 3  # a shape may be planned only once it recurs, and a reused arena holds the last run's values
 
 CAT_PHOTO = Path(__file__).parents[2] / "shared" / "images" / "chelsea.png"
@@ -31,16 +33,25 @@ CATS = {281: "tabby cat", 282: "tiger cat", 283: "Persian cat", 284: "Siamese ca
 Options = Mapping[str, object]
 
 
-def reference(workload: Workload, feeds: Arrays) -> tuple[Arrays, float]:
-    """The right outputs, and the error allowed."""
+def reference(workload: Workload, feeds: Arrays) -> tuple[list[Arrays], float]:
+    """The outputs that count as right, and the error allowed."""
+    if workload.suffix == ".tflite":
+        both = [start_litert(workload, 1, reference=reference).run(feeds) for reference in (True, False)]
+        return both, max(relative_error(*both), TFLITE_TOLERANCE)
 
     def outputs(of: Workload) -> Arrays:
         return of.perform(start_onnxruntime(of, loky.cpu_count()).run, feeds)
 
     if not workload.float_model:
-        return outputs(workload), workload.tolerance
+        return [outputs(workload)], workload.tolerance
     exact = outputs(workload.float_model)
-    return exact, QUANTISED_SLACK * relative_error(outputs(workload), exact)
+    return [exact], QUANTISED_SLACK * relative_error(outputs(workload), exact)
+
+
+def error_of(session: nnkit.Session, workload: Workload, feeds: Arrays, expected: list[Arrays]) -> float:
+    session.reset_state()
+    actual = workload.perform(session.run, feeds)
+    return min(relative_error(actual, right) for right in expected)
 
 
 def check(workload: Workload, batch: int, options: Options, first: str) -> tuple[bool, Counter[str]]:
@@ -53,7 +64,7 @@ def check(workload: Workload, batch: int, options: Options, first: str) -> tuple
     for settings, runs in ((options, RUNS), ({**options, "disable_compile": True}, 1)):
         try:
             session = nnkit.compile(workload.path, **settings)
-            worst = max(relative_error(workload.perform(session.run, feeds), expected) for _ in range(runs))
+            worst = max(error_of(session, workload, feeds, expected) for _ in range(runs))
             cells.append(f"{worst:.1e}")
             passed &= worst <= limit
             for step in session.plan.steps if settings is options else ():

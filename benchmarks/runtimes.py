@@ -56,3 +56,24 @@ def start_openvino(workload: Workload, threads: int, fixed: Arrays | None = None
     # A loop feeds outputs back in, so they cannot be views of buffers that the next run writes.
     call = partial(request.infer, share_inputs=True, share_outputs=workload.loop is None)
     return Runtime(call, lambda feeds: {name: array for port, array in call(feeds).items() for name in port.names})
+
+
+def start_litert(workload: Workload, threads: int, *, reference: bool = False) -> Runtime:
+    """With its default kernels, which are XNNPACK's wherever it has them, or with its reference ones."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    interpreter = Interpreter(str(workload.path), num_threads=threads, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    inputs, outputs = (
+        {detail["name"]: detail["index"] for detail in details}
+        for details in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
+
+    def run(feeds: Arrays) -> Arrays:
+        for name, index in inputs.items():
+            interpreter.set_tensor(index, feeds[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs.items()}
+
+    return Runtime(run, run)

@@ -1,8 +1,8 @@
-"""Times nnkit beside ONNX Runtime and OpenVINO, taking turns in one process.
+"""Times nnkit beside ONNX Runtime and OpenVINO, or on TFLite files beside LiteRT, taking turns in one process.
 
 Times are medians, from numpy arrays to numpy arrays. The ratio is the faster float32 peer's time over nnkit's, so
-above 1 nnkit leads. Errors are relative 2-norms against ONNX Runtime. Each peer is tried with its input shapes open and
-fixed, and keeps the faster. Run this on an otherwise idle machine.
+above 1 nnkit leads. Errors are relative 2-norms against the first peer. An ONNX peer is tried with its shapes open
+and fixed, and LiteRT with one thread and with all; each keeps the faster. Run this on an otherwise idle machine.
 """
 
 import argparse
@@ -18,14 +18,18 @@ from benchmarks import command, timing
 from benchmarks.error import relative_error
 from benchmarks.models import Arrays, Workload, select
 from benchmarks.models.decoding import NEW_TOKENS
-from benchmarks.runtimes import Runtime, start_nnkit, start_onnxruntime, start_openvino
+from benchmarks.runtimes import Runtime, start_litert, start_nnkit, start_onnxruntime, start_openvino
 
 NNKIT, ONNXRUNTIME, OPENVINO, OPENVINO_BF16 = "nnkit", "ONNX Runtime", "OpenVINO", "OpenVINO bfloat16"
+LITERT = "LiteRT"
 WARM_UP_RUNS = 3
 FRESH_DECODES = 3
 
 
 def runtime_names(args: argparse.Namespace) -> list[str]:
+    """nnkit, then the peer that errors are measured against, then the others."""
+    if args.suffix == ".tflite":
+        return [NNKIT, LITERT]
     return [NNKIT, ONNXRUNTIME, OPENVINO, *[OPENVINO_BF16] * args.openvino_bfloat16]
 
 
@@ -33,7 +37,14 @@ def at_its_best(start: Callable[[Arrays | None], Runtime], workload: Workload, f
     """Fixed shapes speed a peer up on some models and slow it down on others, so measure both."""
     if workload.loop:
         return start(None)
-    forms = {"open": start(None), "fixed": start(feeds)}
+    return fastest({"open": start(None), "fixed": start(feeds)}, workload, feeds)
+
+
+def litert_at_its_best(workload: Workload, threads: int, feeds: Arrays) -> Runtime:
+    return fastest({str(count): start_litert(workload, count) for count in {1, threads}}, workload, feeds)
+
+
+def fastest(forms: dict[str, Runtime], workload: Workload, feeds: Arrays) -> Runtime:
     times = timing.medians({form: runtime.job(workload, feeds) for form, runtime in forms.items()}, rounds=2)
     return forms[min(times, key=times.__getitem__)]
 
@@ -52,7 +63,10 @@ def fresh_decodes(workload: Workload, runtimes: dict[str, Runtime], batch: int |
 def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
     """Print the workload's rows, and return the ratio of each: None where nnkit failed."""
     feeds = workload.feeds(args.batch)
-    expected = workload.perform(start_onnxruntime(workload, args.threads).run, feeds)
+    oracle = runtime_names(args)[1]
+    run = (start_litert if oracle == LITERT else start_onnxruntime)(workload, args.threads).run
+    expected = [workload.perform(run, feeds) for _ in range(WARM_UP_RUNS)]  # a model with state changes from run to run
+    del run
 
     def peer(start: Callable[..., Runtime], **settings: str) -> Callable[[], Runtime]:
         return partial(at_its_best, partial(start, workload, args.threads, **settings), workload, feeds)
@@ -62,25 +76,26 @@ def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
         ONNXRUNTIME: peer(start_onnxruntime),
         OPENVINO: peer(start_openvino),
         OPENVINO_BF16: peer(start_openvino, precision="bf16"),
+        LITERT: partial(litert_at_its_best, workload, args.threads, feeds),
     }
     runtimes, errors = {}, {}
     for name in runtime_names(args):
         try:
             runtime = starters[name]()
-            worst = max(relative_error(workload.perform(runtime.run, feeds), expected) for _ in range(WARM_UP_RUNS))
+            worst = max(relative_error(workload.perform(runtime.run, feeds), right) for right in expected)
             runtimes[name], errors[name] = runtime, f"{worst:.0e}"
         except Exception as error:
             errors[name] = command.failure(error)
 
     def report(title: str, size: str, times: dict[str, float]) -> float | None:
-        best_peer = min(times[name] for name in (ONNXRUNTIME, OPENVINO) if name in times)
+        best_peer = min(times[name] for name in (ONNXRUNTIME, OPENVINO, LITERT) if name in times)
         ratio = best_peer / times[NNKIT] if NNKIT in times else None
         command.print_row(
             title,
             size,
             *(f"{times[name] * 1e3:.4g}" if name in times else "-" for name in errors),
             f"**{ratio:.2f}**" if ratio else "-",
-            *(error for name, error in errors.items() if name != ONNXRUNTIME),
+            *(error for name, error in errors.items() if name != oracle),
             workload.source.origin,
         )
         return ratio
@@ -104,19 +119,23 @@ def main() -> int:
     args = parser.parse_args()
     args.threads = args.threads or int(dict(args.option).get("threads", loky.cpu_count()))
     workloads = select(args.models)
+    args.suffix, *others = {workload.suffix for workload in workloads}
+    if others:
+        parser.error("ONNX and TFLite models have different peers, so time them in separate commands")
     for workload in workloads:
         workload.build()
 
     cpu = openvino.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
     options = "".join(f", {name}={value}" for name, value in args.option)
-    print(f"{cpu}, threads={args.threads}{options}; {command.versions('nnkit', 'numba', 'onnxruntime', 'openvino')}")
     names = runtime_names(args)
+    peers = ["ai-edge-litert"] if LITERT in names else ["onnxruntime", "openvino"]
+    print(f"{cpu}, threads={args.threads}{options}; {command.versions('nnkit', 'numba', *peers)}")
     command.print_header(
         "model",
         "batch×size",
         *(f"{name} (ms)" for name in names),
         "ratio",
-        *(f"{name} error" for name in names if name != ONNXRUNTIME),
+        *(f"{name} error" for name in names if name != names[1]),
         "source",
     )
     ratios = [ratio for workload in workloads for ratio in measure(workload, args)]

@@ -1,12 +1,14 @@
-"""Every benchmark model, in three groups.
+"""Every benchmark model, in groups.
 
 `suite` holds the headline models at their usual sizes. `wide` checks that speed and accuracy carry over to other
 kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models.
+`tflite` and `tflite-wide` are to TFLite files what the first two are to ONNX files.
 """
 
 from collections.abc import Iterable
 
 from benchmarks.models import decoding, feeds
+from benchmarks.models.on_device import TFLITE, TFLITE_WIDE
 from benchmarks.models.sources import Download, Export, Packaged, StaticQuantisation
 from benchmarks.models.workload import Workload
 
@@ -121,7 +123,7 @@ QUANTISED = (
     ),
 )
 
-GROUPS = {"suite": SUITE, "wide": WIDE, "quantised": QUANTISED}
+GROUPS = {"suite": SUITE, "wide": WIDE, "quantised": QUANTISED, "tflite": TFLITE, "tflite-wide": TFLITE_WIDE}
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
 
 

@@ -39,10 +39,11 @@ class Workload:
     """Set when one unit of work is many runs, as in text decoding."""
     float_model: "Workload | None" = None
     """Set for a quantised model, which is judged by its distance from this one."""
+    suffix: str = ".onnx"
 
     def build(self) -> Path:
         """Write the model file unless the cache has it."""
-        return cached(f"{self.name}.onnx", lambda draft: self.source.write(self, draft))
+        return cached(self.name + self.suffix, lambda draft: self.source.write(self, draft))
 
     @property
     def path(self) -> Path:
