@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -156,6 +156,13 @@ class Executable:
                 self._run(node, frame)
             if stamps is not None:
                 stamps[index] = began, time.perf_counter_ns()
+
+    def entry(self, frame: Frame) -> Callable[..., object] | None:
+        """A quicker way to run all the nodes in this frame, if they are the whole plan and nobody is watching.
+
+        It gets the run's dense arrays for `memory.external` as its arguments, and must not keep them.
+        """
+        return None
 
     def _run(self, node: Node, frame: Frame) -> None:
         own = frame.devices.get(self.backend.id, frame)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -107,7 +107,7 @@ class Frame:
     def __init__(self, memory: MemoryPlan) -> None:
         self.memory = memory
         self.arena = aligned_empty(memory.size)
-        self.external: list[Array] = []
+        self.external: Sequence[Array] = ()
         """This run's dense arrays for `memory.external`."""
         self.state: dict[object, Any] = {}
         """For backends to keep what they have bound to this frame."""

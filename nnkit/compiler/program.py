@@ -45,7 +45,7 @@ class Program:
     backends: Backends
     """Keeps them set up."""
     frames: list[Frame] = field(default_factory=list)
-    """Those that no run is using."""
+    """Those that were made ahead of the first run."""
 
     def new_frame(self) -> Frame:
         frame = Frame(self.memory)

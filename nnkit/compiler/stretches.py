@@ -38,8 +38,12 @@ class Stretch:
 
     @staticmethod
     def whole(graph: SourceGraph, given: frozenset[str]) -> Stretch:
+        """Its results are in the order of the graph's outputs."""
         initializers = {name: value for name, value in graph.initializers.items() if name not in given}
-        return Stretch(graph.nodes, initializers, set(graph.outputs), given)
+        stretch = Stretch(graph.nodes, initializers, set(graph.outputs), given)
+        results = set(stretch.results)
+        stretch.results = tuple([name for name in dict.fromkeys(graph.outputs) if name in results])
+        return stretch
 
     def cut(self, groups: Sequence[Iterable[SourceNode]]) -> list[Stretch]:
         """A stretch for each group of its nodes. One after another, they do what this one does."""

@@ -1,6 +1,7 @@
 """Running a program in a frame that no other run is using. The linear executor takes its partitions in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,9 @@ from nnkit.backends.memory import Frame
 from nnkit.compiler.program import Program
 from nnkit.ir import Array, Value
 from nnkit.runtime.dataflow import run_jobs
+
+Seat = tuple[Frame, Callable[..., object]]
+"""A frame, and the call that runs the whole program in it on the arrays of `memory.external`."""
 
 
 def dense(array: Array) -> Array:
@@ -22,36 +26,57 @@ class Executor:
         self.stage = program.stage
         graph, memory = program.stage.graph, program.memory
         self._fresh = [(value.shape, value.dtype) for value in memory.external[len(graph.inputs) :]]
-        ids = [str(executable.partition.nodes[0].backend) for executable in program.executables]
+        self._outputs = [(value, memory.slots.get(value)) for value in graph.outputs]
+        self._ids = ids = [str(executable.partition.nodes[0].backend) for executable in program.executables]
         self._calls = [
             (program.backends.lease(id).in_turn(executable.run), len(executable.partition.nodes))
             for id, executable in zip(ids, program.executables)
         ]
         self._lanes = ids if program.backends.config.executor == "parallel" else ["the caller"] * len(ids)
-        self._idle_frames = program.frames
+        self.idle = [self._seat(frame) for frame in program.frames]
+        """The seats that no run is using. One whose run failed or was interrupted is not used again."""
+
+    def new_seat(self) -> Seat:
+        return self._seat(self.program.new_frame())
+
+    def _seat(self, frame: Frame) -> Seat:
+        executables = self.program.executables
+        if len(executables) == 1 and (entry := executables[0].entry(frame)):
+            return frame, self.program.backends.lease(self._ids[0]).in_turn(entry)
+        run = weakref.WeakMethod(self._run_plainly)  # in a cycle, an evicted plan's arena would outlive it
+        return frame, lambda *external: run()(frame, external)  # type: ignore[misc]
 
     def run(
         self, inputs: Sequence[Array], copies: dict[Value, Array | None] | None = None, stamps: Array | None = None
     ) -> list[Array]:
         """The graph's outputs. Each value in `copies` gets a copy of itself, and each step a row of `stamps`."""
         try:
-            frame = self._idle_frames.pop()
+            seat = self.idle.pop()
         except IndexError:
-            frame = self.program.new_frame()
-        frame.external = [*map(dense, inputs), *[np.empty(shape, dtype) for shape, dtype in self._fresh]]
+            seat = self.new_seat()
+        frame, call = seat
+        external = [*map(dense, inputs), *[np.empty(shape, dtype) for shape, dtype in self._fresh]]
         if copies:
+            frame.external = external
             self._run_and_copy(frame, copies, stamps)
-        elif len(self.program.jobs) > 1:
+            frame.external = ()
+        elif stamps is None:
+            call(*external)
+        else:
+            self._run_plainly(frame, external, stamps)
+        self.idle.append(seat)
+        return [value.data.view() if slot is None else external[slot] for value, slot in self._outputs]
+
+    def _run_plainly(self, frame: Frame, external: Sequence[Array], stamps: Array | None = None) -> None:
+        frame.external = external
+        if len(self.program.jobs) > 1:
             run_jobs(self.program.jobs, self._lanes, partial(self._run_job, frame, stamps))
         else:
             done = 0
             for call, count in self._calls:
                 call(frame, 0, count, None if stamps is None else stamps[done : done + count])
                 done += count
-        outputs = [frame[value] for value in self.stage.graph.outputs]
-        frame.external = []
-        self._idle_frames.append(frame)
-        return outputs
+        frame.external = ()
 
     def _run_job(self, frame: Frame, stamps: Array | None, index: int) -> None:
         (call, count), job = self._calls[index], self.program.jobs[index]

@@ -18,6 +18,7 @@ from nnkit.ir.primitives.movement import VIEWS
 from nnkit.runtime.executor import Executor
 from nnkit.runtime.fetch import Recipe
 from nnkit.runtime.record import Record
+from nnkit.runtime.shortcut import Shortcut, shortcut
 
 _BYTES_A_NODE = 4096
 """What a plan's Python objects weigh, which for a large model is more than its arena."""
@@ -38,6 +39,7 @@ class Planned:
         self.executor, self.stage = Executor(program), program.stage
         self.nbytes = program.memory.size + _BYTES_A_NODE * len(graph.nodes)
         self._outputs = graph.outputs
+        self._shortcut: Shortcut | None = None
         places = {value: place for place, value in enumerate(graph.outputs)}
         self._places: list[tuple[int, Value, int]] | None = None
         if all(isinstance(datum, Value) for datum in (*self.incoming, *self._outgoing)):
@@ -47,6 +49,15 @@ class Planned:
     def is_exact(self) -> bool:
         """Whether it only moves, compares and counts, so that every backend gives the same bits, fused or not."""
         return all(map(_is_exact, self.stage.history[0][1].nodes))
+
+    def shortcut(self, outputs: Sequence[str]) -> Shortcut:
+        """For a plan of a whole model, which has these outputs."""
+        if self._shortcut is None:
+            stretch, final = self.stretch, dict(zip(self._outputs, self.stage.graph.outputs))
+            results = {name: final.get(v) for name, v in zip(stretch.results, self._outgoing) if isinstance(v, Value)}
+            ends = [(name, results.get(name)) for name in outputs]
+            self._shortcut = shortcut(self.executor, dict(zip(stretch.reads, self.incoming)), ends)
+        return self._shortcut
 
     def run(self, incoming: Sequence[Any], record: Record) -> list[Datum]:
         places = self._places

@@ -59,6 +59,9 @@ class Record:
             self._seen.add(stage)
             self._parts.append(stage)
 
+    def is_only(self, stage: Stage) -> bool:
+        return self._parts == [stage]
+
     def borrowed(self, stretch: Hashable, own_stage: Callable[[], Stage]) -> None:
         """A stretch ran another's plan. Its own, with its own names, is compiled only if someone looks."""
         if stretch not in self._seen:

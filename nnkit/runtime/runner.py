@@ -33,6 +33,7 @@ from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
 from nnkit.runtime.planned import Planned
 from nnkit.runtime.recent import Recent
 from nnkit.runtime.record import Record
+from nnkit.runtime.shortcut import Shortcut, no_shortcut
 
 PLANS_AT_SIGHT = 3
 """After this many sets of shapes, those of a stretch are taken to keep changing."""
@@ -132,6 +133,13 @@ class Runner:
             else:
                 pending += self._run(part, scope, record)[::-1]
         return [scope[name] for name in self.graph.outputs]
+
+    def shortcut(self, record: Record) -> Shortcut:
+        """For runs like the one that left this record, if that was a single plan which read all the inputs."""
+        latest, reads = self._whole.latest, self._whole.stretch.reads
+        if latest and record.is_only(latest[1].stage) and set(reads) == set(self.graph.inputs):
+            return latest[1].shortcut(self.graph.outputs)
+        return no_shortcut
 
     def _run(self, part: Part, scope: Scope, record: Record) -> Sequence[Part]:
         """Runs a part, or returns those that are to run in its place."""

@@ -24,6 +24,7 @@ from nnkit.runtime.feeds import check_feeds, to_datum
 from nnkit.runtime.interpreter import INTERPRETED
 from nnkit.runtime.record import Record, Timings, evaluated_stage
 from nnkit.runtime.runner import DISABLED, Context, Runner
+from nnkit.runtime.shortcut import Shortcut, no_shortcut
 from nnkit.runtime.state import State
 from nnkit.runtime.timeline import events_of, save_trace
 from nnkit.runtime.travel import arrive
@@ -66,6 +67,8 @@ class Session(Shown):
         self._state = State(model)
         self._runners: dict[frozenset[str], Runner] = {}
         self._latest: Record | Plan | None = None
+        self._shortcut: Shortcut = no_shortcut
+        """It leaves `_latest` as it is, so it is always that of the latest plan."""
         self._token = token or os.urandom(16).hex()
         """Shared with its pickled copies. These compile at their first run, since a scheduler unpickles them too."""
         if not config.disable_compile and not token:
@@ -85,6 +88,11 @@ class Session(Shown):
         Without `advance`, a model that has variable tensors keeps them as they were.
         """
         if fetch is None:
+            try:
+                if override is None and (outputs := self._shortcut(feeds)) is not None:
+                    return outputs
+            except MemoryError as error:
+                raise _out_of_memory(error) from error
             with self._state.lock:
                 return self.observe(feeds, Record(), override, advance=advance)
         names = [fetch] if isinstance(fetch, str) else list(fetch)
@@ -125,7 +133,8 @@ class Session(Shown):
         if self._trace_file and record.timings is None:
             record.timings = Timings()
         try:
-            outputs = self._runner(given).run(arguments, record)
+            runner = self._runner(given)
+            outputs = runner.run(arguments, record)
         except MemoryError as error:
             raise _out_of_memory(error) from error
         for name in record.wanted:
@@ -134,7 +143,8 @@ class Session(Shown):
                 record.fetched[name] = map_leaves(lambda value: value.data, datum)
         if self._trace_file:
             save_trace(events_of(record.timings or ()), self._trace_file)
-        self._latest = record.summary()
+        plain = not (given or self._trace_file)
+        self._latest, self._shortcut = record.summary(), runner.shortcut(record) if plain else no_shortcut
         results = _owned(graph.outputs, outputs, arguments.values())
         return self._state.take(results, advance=advance) if self.model.state else results
 
@@ -162,7 +172,8 @@ class Session(Shown):
     def prepare(self, feeds: Any) -> Plan:
         """Compiles for the shapes of these inputs without running, as far as no result is needed for that."""
         arguments = check_feeds(self.model, feeds)
-        self._latest = plan = self._plan_ahead(arguments)
+        plan = self._plan_ahead(arguments)
+        self._latest, self._shortcut = plan, no_shortcut
         return plan
 
     def _declared_plan(self) -> Plan:

@@ -131,8 +131,8 @@ def swish(g: Builder, x: Value, *, alpha: float = 1) -> Value:
 @rounded_once
 def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
     check_choice("approximation", approximate, ("none", "tanh"))
-    if approximate == "tanh":
-        return x * 0.5 * (g.map("tanh", (x + 0.044715 * (x * x * x)) * 0.7978845608028654) + 1)
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where u is negative
+        return x * g.map("sigmoid", (x + 0.044715 * (x * x * x)) * (2 * 0.7978845608028654))
     return x * 0.5 * (g.map("erf", x * 0.7071067811865476) + 1)
 
 

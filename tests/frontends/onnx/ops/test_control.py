@@ -126,9 +126,15 @@ def test_tree_ensembles_agree_with_onnx_runtime(how, aggregate, transform):
         "leaf_targetids": [0, 1, 2, 0, 1],
         "leaf_weights": numpy_helper.from_array(np.float32([0.1, 0.2, 0.3, 0.4, 0.5])),
     }
-    settings = {"n_targets": 3, "aggregate_function": aggregate, "post_transform": transform}
+    settings = {"n_targets": 3, "aggregate_function": aggregate}
     feeds = {"x": np.where(rand(30, 3, seed=1) > 1, np.nan, rand(30, 3))}
-    model = make_model([node("TreeEnsemble", "x", "y", domain="ai.onnx.ml", **trees, **settings)], feeds)
-    model.opset_import[1].version = 5
-    expected = onnxruntime_outputs(model, feeds)["y"]
-    assert_close(nnkit.compile(model, **how).run(feeds)["y"], expected, 1e-2 if transform == 4 else 1e-5)
+
+    def model(transform):
+        ensemble = node("TreeEnsemble", "x", "y", domain="ai.onnx.ml", post_transform=transform, **trees, **settings)
+        made = make_model([ensemble], feeds)
+        made.opset_import[1].version = 5
+        return made
+
+    # The specification has softmax as 1 and the logistic function as 2. ONNX Runtime has them the other way round.
+    expected = onnxruntime_outputs(model({1: 2, 2: 1}.get(transform, transform)), feeds)["y"]
+    assert_close(nnkit.compile(model(transform), **how).run(feeds)["y"], expected, 1e-2 if transform == 4 else 1e-5)
