@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, Array, extremes, widened
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import Type, primitive, require

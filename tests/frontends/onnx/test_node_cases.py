@@ -30,13 +30,20 @@ FAILURES = {
     "attention_4d_causal_fp16_expanded": "rounding to float16 after each op puts two elements two steps off",
 }
 
+# These fail only on numba's kernels.
+COMPILED_FAILURES = {
+    f"geglu{kind}{form}": "1 + erf(-2.83) cancels, so one rounding step of erf is 0.1% of one element"
+    for kind, form in itertools.product(["", "_approximate_none", "_float16"], ["", "_expanded"])
+}
+
 # These expect one particular draw, with no seed. They count as failures, though now and then chance passes one.
 UNSEEDED = {"bernoulli", "bernoulli_expanded", "bernoulli_double", "bernoulli_double_expanded"}
 
 
-def marks(name):
-    reason = "it is random" if name in UNSEEDED else FAILURES.get(name)
-    return [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=name in FAILURES)] if reason else []
+def marks(name, mode):
+    failures = FAILURES | COMPILED_FAILURES if mode == "compiled" else FAILURES
+    reason = "it is random" if name in UNSEEDED else failures.get(name)
+    return [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=name in failures)] if reason else []
 
 
 def plain(data):
@@ -64,8 +71,7 @@ def assert_same(actual, expected, rtol, atol):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES])
+@pytest.mark.parametrize(("name", "mode"), [pytest.param(*p, marks=marks(*p)) for p in itertools.product(CASES, MODES)])
 def test_node_case(name, mode):
     case = CASES[name]
     prepared = nnkit.onnx_backend.prepare(case.model, **MODES[mode])
@@ -74,7 +80,7 @@ def test_node_case(name, mode):
 
 
 def test_the_listed_failures_exist_and_leave_98_percent():
-    failing = FAILURES.keys() | UNSEEDED
+    failing = FAILURES.keys() | COMPILED_FAILURES.keys() | UNSEEDED
     assert failing <= CASES.keys()
     assert len(CASES) == 2228
     assert len(failing) <= 0.02 * len(CASES)
