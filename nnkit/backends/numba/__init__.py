@@ -16,6 +16,7 @@ from nnkit.backends.numba.codegen.target import Target, find_target
 from nnkit.backends.numba.drivers.team import Worker, serve
 from nnkit.backends.numba.executable import NativeExecutable
 from nnkit.backends.numba.ops.chains import chain_windows
+from nnkit.backends.numba.ops.narrowing import PRECISIONS
 from nnkit.backends.numba.ops.table import LOWERINGS
 from nnkit.backends.numba.team import Team
 from nnkit.errors import ConfigError
@@ -30,6 +31,7 @@ class NumbaBackend(Backend):
         | Capability.HOST_MEMORY
         | Capability.ASYNC_EXECUTION
     )
+    precisions = frozenset({"float32", *PRECISIONS})
     options = ("threads", "cpu_target", "cache_dir")
     fuses = True
 

@@ -73,9 +73,9 @@ class Schedule:
         return View(start.plus(offset * item), value.dtype, value.shape, tuple([stride * item for stride in strides]))
 
     def temporary(self, shape: Shape, dtype: DType = FLOAT32) -> View:
-        """Memory that all threads share until the node is done."""
+        """Memory that all threads share until the node is done. The word at its last element may be read whole."""
         view = View.dense(Address(WORKSPACE, self._taken), dtype, shape)
-        self._taken += round_up(view.size * dtype.itemsize, ALIGNMENT)
+        self._taken += round_up(view.size * dtype.itemsize + 3, ALIGNMENT)
         self.temporary_size = max(self.temporary_size, self._taken)
         return view
 

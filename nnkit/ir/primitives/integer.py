@@ -23,7 +23,7 @@ BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 ACTIVATIONS = (*BYTES, np.dtype(np.int16))
 """The dtypes of an integer product's first operand. Its second is one of `BYTES`."""
 
-_FLOAT32_DEPTH = 2**24 // 255**2
+FLOAT32_DEPTH = 2**24 // 255**2
 """So many products of two bytes, less their zero points, have a sum that float32 holds exactly."""
 
 
@@ -70,7 +70,7 @@ def _product_type(op: str, x: Value, w: Value, x_zero: Value, w_zero: Value, **a
 
 def _as_floats(x: Array, w: Array, x_zero: Array, w_zero: Array, depth: int) -> list[Array]:
     """The operands less their zero points, as floats with room for every sum: numpy multiplies only those quickly."""
-    dtype: DType = FLOAT32 if x.dtype in BYTES and depth <= _FLOAT32_DEPTH else FLOAT64
+    dtype: DType = FLOAT32 if x.dtype in BYTES and depth <= FLOAT32_DEPTH else FLOAT64
     return [np.subtract(operand, zero, dtype=dtype) for operand, zero in ((x, x_zero), (w, w_zero))]
 
 

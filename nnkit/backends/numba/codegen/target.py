@@ -36,6 +36,10 @@ class Target:
         return self.name == "avx512"
 
     @property
+    def has_vnni(self) -> bool:
+        return "avx512vnni" in self.features or "avxvnni" in self.features
+
+    @property
     def widest_tile(self) -> int:
         """In vectors."""
         return self.registers // 8

@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.numba.codegen.target import Target
-from nnkit.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from nnkit.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+
+_ELEMENTS = {BOOL: "i1", BFLOAT16: "bfloat", FLOAT32: "float", FLOAT64: "double"}
 
 
 def _element(dtype: DType) -> str:
-    return "i1" if dtype == BOOL else {"f4": "float", "f8": "double"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    return _ELEMENTS.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
 def _type(dtype: DType, lanes: int) -> str:

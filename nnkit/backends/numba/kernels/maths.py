@@ -123,6 +123,18 @@ def _div(a: Reg, b: Reg) -> Reg:
     return zero.select(0, negate.select(-a, a // (zero | negate).select(1, b)))
 
 
+def _shift(move: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
+    """The instruction is undefined for a distance beyond the width, where all bits should have gone."""
+
+    def shift(x: Reg, distance: Reg) -> Reg:
+        last = distance.apply("umin", 8 * x.dtype.itemsize - 1)
+        moved = move(x, last)
+        fills_with_sign = move is operator.rshift and x.dtype.kind == "i"
+        return moved if fills_with_sign else distance.equals(last).select(moved, 0)
+
+    return shift
+
+
 def _abs(x: Reg) -> Reg:
     return x.apply("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
 
@@ -159,6 +171,7 @@ _ANY_DTYPE: _Table = {
 }
 _NUMBERS: _Table = _ANY_DTYPE | {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": _div, "neg": operator.neg, "abs": _abs,
+    "shl": _shift(operator.lshift), "shr": _shift(operator.rshift),
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x + 0)),
     "floor": _rounding("floor"), "ceil": _rounding("ceil"), "round": _rounding("roundeven"),
 }

@@ -14,8 +14,10 @@ from typing import Literal, NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.kernels.dots import dot, operand, sum_dtype
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
-from nnkit.backends.numba.kernels.maths import maximum, minimum
+from nnkit.backends.numba.kernels.maths import cast, maximum, minimum
+from nnkit.ir.dtypes import FLOAT32, DType
 
 Operation = Literal["product", "depthwise", "sum", "prod", "max", "min"]
 
@@ -57,6 +59,7 @@ def tile(
     scratch: Reg,
     *,
     operation: Operation,
+    dtype: DType,
     vectors: int,
     ragged: bool,
     deep: bool,
@@ -65,31 +68,39 @@ def tile(
 ) -> None:
     """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
 
-    The last vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes.
+    `dtype` is the source's. A product reads it a word at a time, and the other operations turn it into floats. The last
+    vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes.
     """
     size = code.vector_bytes
     last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
     masks = [None] * (vectors - 1) + [last_mask]
+    kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
     pace = (p.weight_step // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
+
+    def element(address: Reg, v: int) -> Reg:
+        x = code.load(address + v * code.lanes * dtype.itemsize, dtype, masks[v])
+        return x if dtype == FLOAT32 else cast(x, FLOAT32)
 
     def accumulate(sums: list[list[Variable]], starts: list[Reg], offset: Reg) -> None:
         """Adds what lies at one offset from each row's origin, with the next row of weights."""
         if operation in COMBINE:
             for row, start in zip(sums, starts):
                 for v, total in enumerate(row):
-                    total.value = COMBINE[operation](total.value, code.load(start + offset + v * size, mask=masks[v]))
+                    total.value = COMBINE[operation](total.value, element(start + offset, v))
             return
-        factors = [code.load(cursor.value + v * size) for v in range(vectors)]
+        factors = [code.load(cursor.value + v * size, kind) for v in range(vectors)]
         cursor.value += p.weight_step
         if operation == "product":
             code.prefetch(ahead.value, 2)
             ahead.value += pace
         for row, start in zip(sums, starts):
-            shared = code.broadcast(start + offset) if operation == "product" else None
+            word = operand(code.broadcast(start + offset, kind), dtype) if operation == "product" else None
             for v, total in enumerate(row):
-                x = code.load(start + offset + v * size, mask=masks[v]) if shared is None else shared
-                total.value = x.fma(factors[v], total.value)
+                if word is None:
+                    total.value = element(start + offset, v).fma(factors[v], total.value)
+                else:
+                    total.value = dot(total.value, word, factors[v], dtype)
 
     def finish(sums: list[list[Variable]], row: Reg) -> None:
         evaluate = Evaluator(code, epilogue, p.epilogue)
@@ -107,7 +118,8 @@ def tile(
             spilled = code.buffer(len(sums) * vectors * size)
             save(sums, spilled)
             for index in code.range(0, len(sums), never_empty=True):
-                finish_row(row + index, [code.load(spilled + (index * vectors + v) * size) for v in range(vectors)])
+                start = spilled + index * (vectors * size)
+                finish_row(row + index, [code.load(start + v * size, kind) for v in range(vectors)])
 
     def save(sums: list[list[Variable]], address: Reg) -> None:
         for place, total in enumerate(total for totals in sums for total in totals):
@@ -115,12 +127,12 @@ def tile(
 
     def fill(rows: int, row: Reg, number: Reg, bounds: list[Reg]) -> None:
         """One pass over one tile."""
-        sums = [[Variable(code.constant(IDENTITIES[operation])) for _ in range(vectors)] for _ in range(rows)]
+        sums = [[Variable(code.constant(IDENTITIES[operation], kind)) for _ in range(vectors)] for _ in range(rows)]
         partial = scratch + row * (vectors * size)
         if many_passes:
             with code.when(number > 0):
                 for place, total in enumerate(total for totals in sums for total in totals):
-                    total.value = code.load(partial + place * size)
+                    total.value = code.load(partial + place * size, kind)
         starts = [source + code.word(origins, row + r) for r in range(rows)]
         cursor.value = weights + bounds[1]
         for tap in code.range(p.taps + bounds[0], p.taps + bounds[2], 16 if deep else 8, never_empty=True):

@@ -5,7 +5,7 @@ from nnkit.backends.numba.drivers.attention import Attention, attention
 from nnkit.backends.numba.kernels.movement import Steps, copy, transpose
 from nnkit.backends.numba.kernels.rows import Scores, softmax_in_place
 from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue, scaled
-from nnkit.backends.numba.ops.layers import Layer
+from nnkit.backends.numba.ops.layers import Layer, Window
 from nnkit.backends.numba.ops.panels import Panels, panels_for
 from nnkit.backends.numba.ops.table import lowers
 from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
@@ -44,8 +44,8 @@ def _attention(schedule: Schedule, node: Node) -> str:
     value_panels = panels_for(schedule.target, v.shape[3])
     row_step = (key_panels.columns | 16) * 4
     bound = bind(_masked_scores(node), [mask.broadcast((batch, heads, length, keys)) for mask in masks])
-    score = Layer(schedule.target, "product", key_panels, ((depth,), (4,)), bind(UNCHANGED))
-    mix = Layer(schedule.target, "product", value_panels, ((keys,), (4,)), epilogue(schedule, node))
+    score = Layer(schedule.target, "product", key_panels, Window((depth,), (4,)), bind(UNCHANGED))
+    mix = Layer(schedule.target, "product", value_panels, Window((keys,), (4,)), epilogue(schedule, node))
 
     cycles = batch * heads * (score.cycles(length) + mix.cycles(length) + (14 * length + depth * 8) * keys / lanes)
     blocks = ceil_div(ceil_div(schedule.tasks_for(cycles), 4), batch * heads)

@@ -2,10 +2,9 @@
 
 from nnkit.backends.numba.ops.convolution import is_direct
 from nnkit.backends.numba.ops.table import LOWERINGS, lowers
-from nnkit.backends.numba.ops.windows import is_depthwise, slide
+from nnkit.backends.numba.ops.windows import is_depthwise, slide, window_shape
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Graph, Node, Shape, Value
-from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.rewrite import Rewriter, rewrite
 from nnkit.ir.text import title
 from nnkit.ir.windows import spans
@@ -17,21 +16,16 @@ _LONGEST_REACH = 7
 def _slides(node: Node) -> bool:
     if node.op != "pool" and not is_depthwise(node):
         return False
-    window = node.attrs["window"] if node.op == "pool" else node.inputs[1].shape[:-2]
-    return spans(window, node.attrs["dilations"])[0] <= _LONGEST_REACH
+    return spans(window_shape(node), node.attrs["dilations"])[0] <= _LONGEST_REACH
 
 
 def chain_windows(graph: Graph, backend: str) -> Graph:
     def rule(g: Rewriter, node: Node) -> Value | None:
         between = node.inputs[0]
-        if node.backend != backend or not _slides(node) or g.uses(between) > 1 or between.dtype != FLOAT32:
+        if node.backend != backend or not _slides(node) or g.uses(between) > 1:
             return None
         first = g.producers.get(between)
-        if not (
-            first and first.op == "conv" and g.may_merge(first) and first.attrs["groups"] == 1 and is_direct(first)
-        ):
-            return None
-        if first.attrs["precision"] != "float32":
+        if not (first and first.attrs.get("groups") == 1 and g.may_merge(first) and is_direct(first)):
             return None
         inputs = tuple(dict.fromkeys(value for value in (*first.inputs, *node.inputs[1:]) if not value.constant))
         g.absorb(first)
@@ -39,7 +33,7 @@ def chain_windows(graph: Graph, backend: str) -> Graph:
             "group", *inputs, kind=f"{title(first)}, {title(node)}", body=Graph(inputs, (first, node), node.outputs)
         )
 
-    return rewrite(graph, rule, ("conv", "pool"))
+    return rewrite(graph, rule, ("conv", "integer_conv", "pool"))
 
 
 def _refuses(node: Node) -> str:

@@ -1,7 +1,7 @@
 """Choosing how to run a convolution."""
 
-from nnkit.backends.numba.ops.direct import direct
-from nnkit.backends.numba.ops.layers import launch_grid
+from nnkit.backends.numba.ops import integer
+from nnkit.backends.numba.ops.direct import launch_direct
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
 from nnkit.backends.numba.ops.windows import is_depthwise, slide
 from nnkit.backends.numba.ops.winograd import uses_winograd, winograd
@@ -19,16 +19,17 @@ def is_direct(node: Node) -> bool:
 def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
     if value is node.inputs[1]:
         return False
-    if value is node.inputs[0] and value not in node.extras and value.shape[-1] <= _FEW_CHANNELS and is_direct(node):
+    in_float32 = node.attrs.get("precision") == "float32" and is_direct(node)
+    if value is node.inputs[0] and value not in node.extras and value.shape[-1] <= _FEW_CHANNELS and in_float32:
         return True
     return adjacent_columns(node, value, strides) and min(strides) >= 0  # to Winograd, a negative offset is padding
 
 
+@lowers("integer_conv", refuses=integer.refusal, strides=_takes_strides, epilogue=True)
 @lowers("conv", strides=_takes_strides, epilogue=True)
 def _conv(schedule: Schedule, node: Node) -> str:
     if is_depthwise(node):
         return slide(schedule, node)
     if uses_winograd(node):
         return winograd(schedule, node)
-    layer, origins, weights = direct(schedule, node)
-    return launch_grid(schedule, layer, origins, weights, schedule.view(node.output))
+    return launch_direct(schedule, node)

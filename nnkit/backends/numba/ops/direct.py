@@ -1,61 +1,59 @@
-"""Direct convolution: a matrix product whose rows are windows of the input, read where they lie."""
+"""Matrix products and direct convolutions, in every arithmetic."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nnkit.backends.numba.ops.elementwise import pad
-from nnkit.backends.numba.ops.formulas import epilogue
-from nnkit.backends.numba.ops.layers import Layer
-from nnkit.backends.numba.ops.panels import packed, panels_for
+from nnkit.backends.numba.ops import integer, narrowing
+from nnkit.backends.numba.ops.formulas import Expression, bind
+from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, launch_grid
+from nnkit.backends.numba.ops.operands import float_operands
+from nnkit.backends.numba.ops.panels import panels_for
+from nnkit.backends.numba.ops.requantisation import shortened
+from nnkit.backends.numba.ops.table import adjacent_columns, lowers
 from nnkit.backends.numba.schedule import Schedule
-from nnkit.backends.numba.views import Address, View
-from nnkit.ir import Node, Shape
+from nnkit.backends.numba.views import View
+from nnkit.ir import Node, Shape, Value
 
 
 class Direct(NamedTuple):
     layer: Layer
     origins: View
-    """The first pixel of each window."""
-    weights: Address | int
+    weights: View
 
 
-def window_origins(x: View, attrs: Mapping[str, Any], counts: Shape) -> View:
-    steps = [stride * step for stride, step in zip(x.strides[1:], attrs["strides"])]
-    return View(x.address, x.dtype, (x.shape[0], *counts, x.shape[-1]), (x.strides[0], *steps, x.strides[-1]))
-
-
-def window_steps(x: View, attrs: Mapping[str, Any]) -> Shape:
-    """From one tap to the next, along each spatial axis."""
-    return tuple([stride * step for stride, step in zip(x.strides[1:], attrs["dilations"])])
-
-
-def direct_layer(schedule: Schedule, node: Node, x: View, *, panel_target: bool = False) -> tuple[Layer, Address]:
-    """The layer for windows of `x`, which has its padding in it, and the weights."""
-    w, groups = node.inputs[1], node.attrs["groups"]
-    panels = panels_for(schedule.target, w.shape[-1] // groups, groups)
-    window = w.shape[:-1], (*window_steps(x, node.attrs), x.strides[-1])
-    group_step = w.shape[-2] * x.strides[-1]
+def direct(schedule: Schedule, node: Node, into_band: Expression | None = None) -> Direct:
+    """With `into_band`, the layer writes that function of its results to a band that is one panel wide."""
+    groups = node.attrs.get("groups", 1)
+    panels = panels_for(schedule.target, node.output.shape[-1] // groups, groups)
+    if integer.applies(node):
+        origins, window, weights, output = integer.operands(schedule, node, panels)
+    elif narrowing.applies(node):
+        origins, window, weights, output = narrowing.operands(schedule, node, panels)
+    else:
+        origins, window, weights, output = float_operands(schedule, node, panels)
+    formula, operands = output.then(into_band) if into_band else output
     layer = Layer(
         schedule.target,
         "product",
         panels,
         window,
-        epilogue(schedule, node),
-        group_step=group_step,
-        panel_target=panel_target,
+        bind(shortened(formula) if integer.applies(node) else formula, operands),
+        group_step=origins.shape[-1] // groups * origins.strides[-1],
+        panel_target=into_band is not None,
     )
-    return layer, packed(schedule, w, math.prod(w.shape[:-1]), panels).address
+    return Direct(layer, origins, weights)
 
 
-def direct(schedule: Schedule, node: Node, *, panel_target: bool = False) -> Direct:
-    x, pads = schedule.view(node.inputs[0]), ((0, 0), *node.attrs["pads"], (0, 0))
-    if any(map(any, pads)):
-        # The copy keeps the order of the axes, so a channels-first image is never transposed.
-        order = sorted(range(len(pads)), key=lambda axis: -abs(x.strides[axis]))
-        padded = schedule.temporary(tuple([x.shape[axis] + sum(pads[axis]) for axis in order]))
-        padded = padded.transposed([order.index(axis) for axis in range(len(order))])
-        pad(schedule, x, pads, 0, padded)
-        x = padded
-    layer, weights = direct_layer(schedule, node, x, panel_target=panel_target)
-    return Direct(layer, window_origins(x, node.attrs, node.output.shape[1:-1]), weights)
+def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
+    only_packed = value is node.inputs[1] and node.inputs.count(value) == 1
+    return only_packed or adjacent_columns(node, value, strides)
+
+
+@lowers("integer_matmul", refuses=integer.refusal, strides=_takes_strides, epilogue=True)
+@lowers("matmul", strides=_takes_strides, epilogue=True)
+def launch_direct(schedule: Schedule, node: Node) -> str:
+    layer, origins, weights = direct(schedule, node)
+    matrices = ONE_MATRIX
+    if weights.shape[0] > 1:
+        size = weights.size // weights.shape[0]
+        matrices = weights.reshaped(*node.inputs[1].shape[:-2], size).broadcast((*origins.shape[:-2], size)).rows()
+    return launch_grid(schedule, layer, origins, weights.address, schedule.view(node.output), matrices)

@@ -72,17 +72,20 @@ def copy(schedule: Schedule, source: View, target: View) -> str:
     return "transpose in registers"
 
 
-def pad(schedule: Schedule, source: View, pads: Pads, value: Any, target: View) -> None:
-    """Fills the border, an axis at a time, and copies the source inside it."""
+def inside_border(schedule: Schedule, target: View, pads: Pads, value: Any) -> View:
+    """Fills the border with a number, or with the one element of a view, and returns what is left."""
     dtype = _as_bits(target.dtype)
-    filler = literal(np.full((), value, target.dtype).view(dtype), dtype)
+    if isinstance(value, View):
+        filler, operands = arg(0, dtype), [value._replace(dtype=dtype)]
+    else:
+        filler, operands = literal(np.full((), value, target.dtype).view(dtype), dtype), []
     for axis, (low, high) in enumerate(pads):
         end = target.shape[axis]
         for border in (target.cut(axis, 0, low), target.cut(axis, end - high, end)):
             if border.size:
-                apply_formula(schedule, filler, [], border._replace(dtype=dtype))
+                apply_formula(schedule, filler, operands, border._replace(dtype=dtype))
         target = target.cut(axis, low, end - high)
-    copy(schedule, source, target)
+    return target
 
 
 def _keeps_vectors(node: Node, value: Value, strides: Shape) -> bool:
@@ -137,5 +140,6 @@ def _concat(schedule: Schedule, node: Node) -> str:
 
 @lowers("pad", refuses=cannot_copy, strides=any_strides)
 def _pad(schedule: Schedule, node: Node) -> str:
-    pad(schedule, schedule.view(node.inputs[0]), node.attrs["pads"], node.attrs["value"], schedule.view(node.output))
+    inside = inside_border(schedule, schedule.view(node.output), node.attrs["pads"], node.attrs["value"])
+    copy(schedule, schedule.view(node.inputs[0]), inside)
     return "fill and copy"

@@ -1,5 +1,7 @@
 """Binding a formula to the tensors that it reads."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from nnkit.backends.numba.views import View
 from nnkit.ir import DType, Node, Shape
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import Formula, apply, arg, literal
+from nnkit.passes.formulas import substituted
 
 UNCHANGED = arg(0, FLOAT32)
 
@@ -85,12 +88,37 @@ def bind(formula: Formula, operands: Sequence[View] = (), *, given: int = 1) -> 
     return Bound(Fused(general, given, tuple(accesses)), (*table, *numbers))
 
 
+class Expression(NamedTuple):
+    """A formula of the kernel's own result, and of operands that have the result's shape."""
+
+    formula: Formula
+    operands: tuple[View, ...] = ()
+
+    @property
+    def bound(self) -> Bound:
+        return bind(self.formula, self.operands)
+
+    def then(self, later: Expression) -> Expression:
+        """The later expression, of this one's value."""
+        moved = [arg(place, view.dtype) for place, view in enumerate(later.operands, 1 + len(self.operands))]
+        return Expression(substituted(later.formula, self.formula, *moved), self.operands + later.operands)
+
+
 def extras(schedule: Schedule, node: Node, shape: Shape | None = None) -> list[View]:
     return [schedule.view(value).broadcast(shape or node.output.shape) for value in node.extras]
 
 
+def unchanged(dtype: DType) -> Expression:
+    return Expression(arg(0, dtype))
+
+
+def following(schedule: Schedule, node: Node) -> Expression:
+    """The node's output, given its primitive's result."""
+    return Expression(node.epilogue, tuple(extras(schedule, node))) if node.epilogue else unchanged(node.output.dtype)
+
+
 def epilogue(schedule: Schedule, node: Node) -> Bound:
-    return bind(node.epilogue or UNCHANGED, extras(schedule, node))
+    return following(schedule, node).bound
 
 
 def scaled(op: str, number: float) -> Formula:

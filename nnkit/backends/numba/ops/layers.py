@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from nnkit.backends.numba.ops.formulas import Bound
 from nnkit.backends.numba.ops.panels import Panels, panel_table
 from nnkit.backends.numba.schedule import Schedule, ceil_div, round_up
 from nnkit.backends.numba.views import Address, View, merged, offsets
-from nnkit.ir import Array, Shape
+from nnkit.ir import Array, DType, Shape
+from nnkit.ir.dtypes import FLOAT32
 
 CACHE_BUDGET = 256 << 10
 """What one block of a task may take of a core's second-level cache. About three such blocks are in use at once."""
@@ -25,6 +25,24 @@ _DEEP = 8
 """Fewer adjacent elements than this are not worth a loop of their own."""
 
 ONE_MATRIX = np.zeros(1, np.int64)
+
+
+class Window(NamedTuple):
+    """What each row reads from its origin: so many elements, with these strides."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType = FLOAT32
+    repeats: tuple[int, ...] = ()
+    """The words that a product then reads again, with further weights."""
+
+    @property
+    def runs(self) -> tuple[Array, int]:
+        """The offset of each stretch of adjacent elements, and their length."""
+        shape, strides = merged(self.shape, self.strides)
+        if strides[-1] == self.dtype.itemsize:
+            return offsets(shape[:-1], strides[:-1]), shape[-1]
+        return offsets(shape, strides), 1
 
 
 class Taps(NamedTuple):
@@ -37,24 +55,23 @@ class Taps(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def taps_for(shape: Shape, strides: Shape, weight_step: int = 0) -> Taps:
-    """For a window that reads so many elements with these strides. Only a product has a `weight_step`."""
-    depth = math.prod(shape)
-    shape, strides = merged(shape, strides)
-    most = CACHE_BUDGET // 2 // weight_step if weight_step else depth
-    deep = bool(weight_step) and strides[-1] == 4 and shape[-1] >= _DEEP
-    if deep:
-        piece = ceil_div(shape[-1], ceil_div(shape[-1], most))
-        cuts = np.arange(0, shape[-1], piece, dtype=np.int64)
-        starts = np.add.outer(offsets(shape[:-1], strides[:-1]), cuts * 4).ravel()
-        lengths = np.resize(np.minimum(piece, shape[-1] - cuts), len(starts))
-        table = np.stack([starts, lengths * 4], 1)
-    else:
-        piece, table, lengths = 1, offsets(shape, strides), np.ones(depth, np.int64)
-    per_pass = ceil_div(len(table), ceil_div(len(table), most // piece))
-    bounds = np.array([*range(0, len(table), per_pass), len(table)], np.int64)
-    depths = np.concatenate([[0], np.cumsum(lengths)])[bounds]
-    return Taps(table, np.stack([bounds * table.strides[0], depths * weight_step], 1), depth, deep)
+def taps_for(window: Window, weight_step: int = 0) -> Taps:
+    """Only a product has a `weight_step`. It reads each run in whole words."""
+    if not weight_step:
+        table = offsets(window.shape, window.strides)
+        return Taps(table, np.array([[0, 0], [table.nbytes, 0]], np.int64), len(table), False)
+    runs, length = window.runs
+    words, most = ceil_div(length * window.dtype.itemsize, 4), CACHE_BUDGET // 2 // weight_step
+    deep = words >= _DEEP
+    piece = ceil_div(words, ceil_div(words, most)) if deep else 1
+    cuts, (run, word) = np.arange(0, words, piece), np.divmod(np.array(window.repeats, np.int64), words)
+    starts = np.concatenate([np.add.outer(runs, cuts * 4).ravel(), runs[run] + word * 4])
+    lengths = np.concatenate([np.tile(np.minimum(piece, words - cuts), len(runs)), np.ones_like(word)])
+    table = np.stack([starts, lengths * 4], 1) if deep else starts
+    depths = np.concatenate([[0], np.cumsum(lengths)])
+    count = ceil_div(depths[-1], most)
+    bounds = np.unique(np.searchsorted(depths, np.arange(count + 1) * depths[-1] // count))
+    return Taps(table, np.stack([bounds * table.strides[0], depths[bounds] * weight_step], 1), int(depths[-1]), deep)
 
 
 class Layer:
@@ -65,7 +82,7 @@ class Layer:
         target: Target,
         operation: Operation,
         panels: Panels,
-        window: tuple[Shape, Shape],
+        window: Window,
         epilogue: Bound,
         *,
         group_step: int = 0,
@@ -73,9 +90,10 @@ class Layer:
         panel_target: bool = False,
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels, epilogue
-        self.taps = taps_for(*window, panels.width * 4 if operation == "product" else 0)
+        self.taps = taps_for(window, panels.width * 4 if operation == "product" else 0)
+        self.dtype = window.dtype
         self.height = target.tile_height(panels.vectors)
-        source_step = 0 if panel_source or operation == "product" else 4
+        source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
         self._table = panel_table(panels, group_step, source_step, self.taps.depth * panels.width * 4, target_step)
 
@@ -88,6 +106,7 @@ class Layer:
             microkernel(
                 tile,
                 Tile(taps.table, taps.passes, passes, self.panels.width * 4, width, epilogue.table),
+                dtype=self.dtype,
                 **common,
                 **shape,
             )
@@ -106,7 +125,7 @@ class Layer:
     def __str__(self) -> str:
         passes = len(self.taps.passes) - 1
         shape = f"{self.panels.count} panels in tiles of {self.height}x{self.panels.width}"
-        return f"{self.operation} {self.taps.depth} deep{f' in {passes} passes' * (passes > 1)}, {shape}"
+        return f"{self.dtype} {self.operation} {self.taps.depth} deep{f' in {passes} passes' * (passes > 1)}, {shape}"
 
 
 def launch_grid(
@@ -126,7 +145,8 @@ def launch_grid(
     row_bytes = 4 * min(layer.taps.depth, CACHE_BUDGET // 2 // (4 * panels.width)) + 4 * panels.width
 
     # Each thread should read all of the smaller operand, and only its own part of the larger.
-    panels_first = rows * source.shape[-1] < layer.taps.depth * panels.columns and panels.count >= schedule.threads
+    source_words = rows * source.shape[-1] * source.dtype.itemsize / 4
+    panels_first = source_words < layer.taps.depth * panels.columns and panels.count >= schedule.threads
     down = ceil_div(rows, max(2 * CACHE_BUDGET // row_bytes, layer.height))
     if panels_first:
         across = min(panels.count, ceil_div(wanted, down))

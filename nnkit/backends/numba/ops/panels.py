@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -65,6 +66,14 @@ def pack(matrices: Array, panels: Panels) -> Array:
     return packed.reshape(batch, panels.count, depth, panels.width)
 
 
+def as_words(runs: Array) -> Array:
+    """Narrow weights of [run, length, columns] as one matrix, in which a word holds a column's next few weights."""
+    per_word = 4 // runs.itemsize
+    padded = np.pad(runs.view(f"u{runs.itemsize}"), ((0, 0), (0, -runs.shape[1] % per_word), (0, 0)))
+    parts = padded.reshape(1, -1, per_word, runs.shape[2])
+    return np.stack([parts[:, :, index] for index in range(per_word)], -1).view(np.int32)[..., 0]
+
+
 def packed_constant(weights: Value, panels: Panels, how: Hashable, as_matrices: Callable[[Array], Array]) -> View:
     return View.of(weights.derive((how, panels), lambda: pack(as_matrices(weights.data), panels)))
 
@@ -76,7 +85,12 @@ def packed(schedule: Schedule, weights: Value, depth: int, panels: Panels) -> Vi
     if weights.constant:
         return packed_constant(weights, panels, depth, lambda array: array.reshape(batch, depth, total))
     source = schedule.view(weights)
-    source = source if source.shape[-2] == depth else source.reshaped(batch, depth, total)
+    return packed_view(schedule, source if source.shape[-2] == depth else source.reshaped(batch, depth, total), panels)
+
+
+def packed_view(schedule: Schedule, source: View, panels: Panels) -> View:
+    """`pack`, in every run."""
+    batch, depth = math.prod(source.shape[:-2]), source.shape[-2]
     result = schedule.temporary((*source.shape[:-2], panels.groups, panels.each, depth, panels.width), source.dtype)
     # Both as [..., depth, group, panel, column].
     front = len(source.shape) - 2

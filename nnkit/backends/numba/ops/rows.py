@@ -10,7 +10,7 @@ from nnkit.backends.numba.kernels import rows as kernels
 from nnkit.backends.numba.kernels.tile import Operation
 from nnkit.backends.numba.ops.elementwise import launch_blocks
 from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, bits, extras, scaled
-from nnkit.backends.numba.ops.layers import Layer, launch_grid
+from nnkit.backends.numba.ops.layers import Layer, Window, launch_grid
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers, only_dense, only_float32
 from nnkit.backends.numba.schedule import Schedule, ceil_div
@@ -112,7 +112,7 @@ def _combine(schedule: Schedule, kind: Operation, source: View, bound: Bound, ta
         return
 
     def launch(source: View, bound: Bound, target: View) -> None:
-        window = source.shape[-2:-1], source.strides[-2:-1]
+        window = Window(source.shape[-2:-1], source.strides[-2:-1])
         layer = Layer(schedule.target, kind, panels_for(schedule.target, inner), window, bound)
         launch_grid(schedule, layer, source.cut(len(source.shape) - 2, 0, 1), 0, target)
 

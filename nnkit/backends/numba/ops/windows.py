@@ -9,20 +9,45 @@ from nnkit.backends.numba.codegen.closures import driver, microkernel
 from nnkit.backends.numba.drivers.bands import Bands, bands
 from nnkit.backends.numba.kernels.movement import Fill, fill
 from nnkit.backends.numba.kernels.tile import Operation
-from nnkit.backends.numba.ops.direct import Direct, direct, window_origins, window_steps
-from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, bits, epilogue
-from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, launch_grid
-from nnkit.backends.numba.ops.panels import packed, panels_for
-from nnkit.backends.numba.ops.table import lowers
+from nnkit.backends.numba.ops import integer
+from nnkit.backends.numba.ops.direct import direct
+from nnkit.backends.numba.ops.formulas import UNCHANGED, Expression, bits, following
+from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window, launch_grid
+from nnkit.backends.numba.ops.operands import depth_of, is_convolution, window_origins, window_steps
+from nnkit.backends.numba.ops.panels import Panels, packed, panels_for
+from nnkit.backends.numba.ops.requantisation import shortened
+from nnkit.backends.numba.ops.table import lowers, only_float32
 from nnkit.backends.numba.schedule import Schedule, ceil_div
 from nnkit.backends.numba.views import Address, View, offsets
 from nnkit.ir import Array, Node, Shape
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.formula import arg, cast
+from nnkit.ir.primitives.integer import BYTES
 from nnkit.ir.windows import Pads, spans
 
 
 def is_depthwise(node: Node) -> bool:
-    return node.op == "conv" and 1 < node.attrs["groups"] == node.inputs[0].shape[-1] == node.output.shape[-1]
+    if not is_convolution(node) or not 1 < node.attrs["groups"] == node.inputs[0].shape[-1] == node.output.shape[-1]:
+        return False
+    return not integer.applies(node) or integer.fits_floats(node)
+
+
+def window_shape(node: Node) -> Shape:
+    return tuple(node.attrs["window"]) if node.op == "pool" else node.inputs[1].shape[:-2]
+
+
+def _on_floats(schedule: Schedule, node: Node, panels: Panels) -> tuple[Expression, Address | int, Expression]:
+    """What a band holds, given an element as a float; the weights; and the node's output given the window's result."""
+    dtype = node.inputs[0].dtype
+    if integer.applies(node):
+        held, weights, output = integer.depthwise(schedule, node, panels)
+        return held, weights.address, Expression(shortened(output.formula), output.operands)
+    address = packed(schedule, node.inputs[1], depth_of(node), panels).address if node.op == "conv" else 0
+    return Expression(UNCHANGED), address, Expression(cast(UNCHANGED, dtype)).then(following(schedule, node))
+
+
+def _refuses_pool(node: Node) -> str | None:
+    return None if node.inputs[0].dtype in BYTES and node.attrs["kind"] == "max" else only_float32(node)
 
 
 @lru_cache(maxsize=256)
@@ -32,33 +57,33 @@ def _places(space: Shape, pads: Pads, pixel_bytes: int) -> tuple[Array, Array]:
     return np.flatnonzero(real) * pixel_bytes, np.flatnonzero(~real) * pixel_bytes
 
 
-@lowers("pool", epilogue=True)
+@lowers("pool", refuses=_refuses_pool, epilogue=True)
 def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
     """`before` is a direct convolution that computes the input, to be run band by band along with this."""
     attrs, (images, *space, channels), target = node.attrs, node.inputs[0].shape, schedule.view(node.output)
     operation: Operation = attrs.get("kind", "depthwise")
-    window = attrs["window"] if node.op == "pool" else node.inputs[1].shape[:-2]
-    panels = panels_for(schedule.target, channels)
-    weights = packed(schedule, node.inputs[1], math.prod(window), panels).address if node.op == "conv" else 0
+    window, panels = window_shape(node), panels_for(schedule.target, channels)
+    held, weights, output = _on_floats(schedule, node, panels)
 
     def window_layer(x: View, *, panel_source: bool) -> Layer:
-        taps = window, window_steps(x, attrs)
-        return Layer(schedule.target, operation, panels, taps, epilogue(schedule, node), panel_source=panel_source)
+        taps = Window(window, window_steps(x, attrs), x.dtype)
+        return Layer(schedule.target, operation, panels, taps, output.bound, panel_source=panel_source)
 
     if before:
-        producer = direct(schedule, before, panel_target=True)
+        as_float = Expression(cast(arg(0, node.inputs[0].dtype), FLOAT32))
+        first, source, first_weights = direct(schedule, before, as_float.then(held))
     else:
-        x = schedule.view(node.inputs[0])
-        if not any(map(any, attrs["pads"])):
-            origins = window_origins(x, attrs, target.shape[1:-1])
-            return launch_grid(schedule, window_layer(x, panel_source=False), origins, weights, target)
-        producer = Direct(Layer(schedule.target, "sum", panels, ((1,), (0,)), bind(UNCHANGED), panel_target=True), x, 0)
+        source = first_weights = schedule.view(node.inputs[0])
+        if not any(map(any, attrs["pads"])) and not integer.applies(node):
+            origins = window_origins(source, attrs, target.shape[1:-1])
+            return launch_grid(schedule, window_layer(source, panel_source=False), origins, weights, target)
+        first = Layer(schedule.target, "sum", panels, Window((1,), (0,), source.dtype), held.bound, panel_target=True)
 
     pixel_bytes, line_pads = panels.width * 4, attrs["pads"][1:]
     line = tuple([size + sum(pad) for size, pad in zip(space[1:], line_pads)])
     line_bytes, stride, reach = math.prod(line) * pixel_bytes, attrs["strides"][0], spans(window, attrs["dilations"])[0]
     layer = window_layer(View.dense(Address(0), FLOAT32, (1, reach, *line, panels.width)), panel_source=True)
-    cycles = producer.layer.cycles(images * math.prod(space)) + layer.cycles(target.size // channels)
+    cycles = first.cycles(images * math.prod(space)) + layer.cycles(target.size // channels)
 
     # Lines that two bands share are produced twice, so bands are as high as the cache and the threads allow.
     lines, threads = target.shape[1], schedule.threads_for(cycles)
@@ -72,10 +97,10 @@ def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
     places, margins = _places((band_lines, *space[1:]), ((0, 0), *line_pads), pixel_bytes)
     border = bits(-np.inf if operation == "max" else 0, FLOAT32)
     record = Bands(
-        producer=producer.layer.closure,
-        source=producer.origins.address,
-        origins=producer.origins.rows(),
-        producer_weights=producer.weights,
+        producer=first.closure,
+        source=source.address,
+        origins=source.rows(),
+        producer_weights=first_weights.address,
         lines=space[0],
         line_pixels=math.prod(space[1:]),
         fill=microkernel(fill, Fill(border), vectors=panels.vectors),
@@ -100,6 +125,6 @@ def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
         panels=panels.count,
         panels_first=count < threads,
     )
-    scratch = record.band_bytes + producer.layer.scratch(len(places))
+    scratch = record.band_bytes + first.scratch(len(places))
     schedule.launch(driver(bands, record), images * count * panels.count, cycles, scratch)
-    return f"{producer.layer if before else 'copy'}; then {layer}; in {count} bands"
+    return f"{first if before else 'copy'}; then {layer}; in {count} bands"

@@ -9,10 +9,10 @@ from nnkit.backends.numba.drivers import winograd as drivers
 from nnkit.backends.numba.kernels import winograd as kernels
 from nnkit.backends.numba.kernels.movement import Steps, copy
 from nnkit.backends.numba.kernels.winograd import PATCH, TILE, WEIGHT_TRANSFORM
-from nnkit.backends.numba.ops.direct import direct_layer, window_origins
 from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue
-from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer
-from nnkit.backends.numba.ops.panels import packed_constant, panels_for
+from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
+from nnkit.backends.numba.ops.operands import window_in, window_origins
+from nnkit.backends.numba.ops.panels import packed, packed_constant, panels_for
 from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
 from nnkit.backends.numba.views import Address, View, offsets
 from nnkit.ir import Array, Node, Shape
@@ -29,8 +29,14 @@ _TRANSFORM = 28
 
 def uses_winograd(node: Node) -> bool:
     attrs, w = node.attrs, node.inputs[1]
-    possible = w.shape[:-2] == (3, 3) and (*attrs["strides"], *attrs["dilations"], attrs["groups"]) == (1,) * 5
-    if not possible or not w.constant or attrs["algorithm"] == "direct" or attrs["precision"] != "float32":
+    possible = (
+        node.op == "conv"
+        and w.shape[:-2] == (3, 3)
+        and (*attrs["strides"], *attrs["dilations"], attrs["groups"]) == (1,) * 5
+    )
+    if not possible or not w.constant or attrs["algorithm"] == "direct":
+        return False
+    if attrs["algorithm"] == "auto" and attrs["precision"] != "float32":
         return False
     if attrs["algorithm"] == "auto":
         (images, height, width, _), (inputs, outputs) = node.output.shape, w.shape[2:]
@@ -70,7 +76,7 @@ def winograd(schedule: Schedule, node: Node) -> str:
 
     panels = panels_for(schedule.target, outputs)
     weights = packed_constant(node.inputs[1], panels, "winograd", _transformed)
-    multiply = Layer(schedule.target, "product", panels, ((inputs,), (4,)), bind(UNCHANGED))
+    multiply = Layer(schedule.target, "product", panels, Window((inputs,), (4,)), bind(UNCHANGED))
     cycles = PLACES * (multiply.cycles(tiles) + tiles * (inputs + outputs) * 4 / panels.lanes)
     threads = schedule.threads_for(cycles)
 
@@ -87,7 +93,8 @@ def winograd(schedule: Schedule, node: Node) -> str:
     # An odd number of cache lines between places keeps the 36 from competing for one set.
     place_step = (ceil_div(most * tile_bytes, 64) | 1) * 64
     patch = View.dense(Address(0), FLOAT32, (1, PATCH, PATCH, inputs))
-    direct, direct_weights = direct_layer(schedule, node, patch)
+    bound = epilogue(schedule, node)
+    direct = Layer(schedule.target, "product", panels, window_in(patch, node), bound)
     areas = laid_out(8 * most, PLACES * place_step, most * PLACES * panel_bytes, panel_bytes * max(most, TILE))
     redo = drivers.Redo(
         copy=microkernel(copy, Steps(0, 0), itemsize=4),
@@ -98,11 +105,10 @@ def winograd(schedule: Schedule, node: Node) -> str:
         pixels=pixels,
         channels=inputs,
         origins=window_origins(patch, node.attrs, (TILE, TILE)).rows(),
-        weights=direct_weights,
+        weights=packed(schedule, node.inputs[1], 9 * inputs, panels).address,
         target=target.address,
         target_rows=target.rows(),
     )
-    bound = epilogue(schedule, node)
     transform_outputs = [
         microkernel(
             kernels.transform_output,

@@ -1,0 +1,89 @@
+"""The conformance kit's cases, and float kernels at the sizes where their blocking changes."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from nnkit.testing.cases import CASES, COMMON
+from nnkit.testing.rig import TOLERANCES, Refused
+
+SAME = ((1, 1), (1, 1))
+
+
+@pytest.mark.parametrize("group", CASES)
+def test_the_kit_stays_between_guard_pages(check, group):
+    ran = []
+    for case in CASES[group]:
+        with suppress(Refused):
+            ran += [] if case.raises else check(case, alone=False)
+    assert ran
+
+
+def test_windows_of_larger_tensors_stay_between_guard_pages(check):
+    assert all(check(build, windows=True) for build in COMMON.values())
+
+
+@pytest.mark.parametrize("computed_weights", [False, True])
+def test_a_deep_product_runs_in_passes(check, computed_weights):
+    (step,) = check(lambda g: g.input(19, 9001) @ g.weights(9001, 70), computed_weights=computed_weights)
+    assert "passes" in step.kernel
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
+def test_a_convolution_and_the_depthwise_one_after_it_are_one_step(check, kernel, stride):
+    def build(g):
+        wide = g.clip(g.conv(g.input(2, 61, 45, 9), g.weights(1, 1, 9, 75)) + g.weights(75), 0, 6)
+        pads = ((kernel // 2, kernel // 2 - 1), (kernel // 2, kernel // 2))
+        return g.conv(wide, g.weights(kernel, kernel, 1, 75), strides=(stride, stride), pads=pads, groups=75)
+
+    assert len(check(build)) == 1
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e9])
+def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(check, outlier):
+    def draw(random, shape):
+        x = random.standard_normal(shape)
+        x[0, 5, 6, 3] = x[1, 12, 0, 18] = outlier
+        return x
+
+    def build(g):
+        return g.conv(g.input(2, 13, 14, 19, draw=draw), g.weights(3, 3, 19, 70), pads=SAME)
+
+    (step,) = check(build, algorithm="winograd")
+    assert "Winograd" in step.kernel
+
+
+def test_a_mask_at_its_floor_hides_any_score(check):
+    def build(g):
+        q, k, v = (g.input(1, 2, 37, 16) for _ in range(3))
+        mask = g.input(1, 1, 37, 37, draw=lambda random, shape: np.where(random.random(shape) < 0.5, -10.0, 0))
+        return g.emit("attention", q * 9, k, v, mask, scale=1.0, floor=-10.0, nan_to_zero=False, precision="float32")
+
+    assert check(build)
+
+
+@pytest.mark.parametrize("op", ["shl", "shr"])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.uint64])
+def test_a_shift_beyond_the_width_moves_all_bits_out(check, op, dtype):
+    assert check(lambda g: g.map(op, g.hard(dtype), g.whole(7, 67, low=0, high=70, dtype=dtype)))
+
+
+NARROW = {
+    "odd depth": lambda g: g.input(13, 37) @ g.weights(37, 70) + g.weights(70),
+    "deep": lambda g: g.input(2, 7, 5001) @ g.weights(5001, 19),
+    "huge rows": lambda g: (g.input(5, 64) * 1e25) @ g.weights(64, 19) * 1e-25,
+    "tiny rows": lambda g: (g.input(5, 64) * 1e-25) @ g.weights(64, 19) * 1e25,
+    "strided": lambda g: g.conv(g.input(2, 9, 11, 3), g.weights(3, 3, 3, 21), strides=(2, 2), pads=SAME),
+    "before a pooling": lambda g: g.pool(
+        "max", g.conv(g.input(1, 9, 9, 33), g.weights(1, 1, 33, 70)), (3, 3), pads=SAME
+    ),
+}
+
+
+@pytest.mark.parametrize("precision", ["int16", "bfloat16"])
+@pytest.mark.parametrize("name", NARROW)
+def test_a_narrow_product_rounds_as_numpy_does(check, name, precision, monkeypatch):
+    if "rows" not in name:  # whose squares leave the range of a float, so that their steps are a little larger
+        monkeypatch.setitem(TOLERANCES, precision, 2e-4)
+    assert any(f"{precision} product" in step.kernel for step in check(NARROW[name], precision=precision))
