@@ -42,6 +42,14 @@ def _gru_step(g: Builder, f: Activations, x: Values, p: Values, states: Values) 
     return [(1 - update) * f[1](g, x[2] + reset * (p[2] + bias)) + update * hidden]
 
 
+def _gru_half_step(g: Builder, f: Activations, x: Values, p: Values, states: Values) -> Values:
+    """The first half leaves `reset * hidden` to be multiplied, and keeps the hidden state and the update gate."""
+    multiplied, hidden, update, half = states
+    first = half < 1
+    result = (1 - update) * f[1](g, x[2] + p[2]) + update * hidden
+    return [g.where(first, f[0](g, x[1] + p[1]) * multiplied, result), multiplied, f[0](g, x[0] + p[0]), 1 - half]
+
+
 def _lstm_step(g: Builder, f: Activations, x: Values, p: Values, states: Values, coupled: bool = False) -> Values:
     _, memory, *peepholes = states
 
@@ -208,25 +216,16 @@ def gru(
         outer, inner = g.split(recurrent_bias, [2 * size, size], 1)
         return layer.run(layer.scan(_gru_step), input_bias + g.pad(outer, [(0, 0), (0, size)]), states, [inner])
 
-    def unrolled(f: Activations, reverse: tuple[bool, ...], x: Value, r: Value, hidden: Value) -> Values:
-        """Here a step has two matrix products, one after the other, and the primitive has one."""
-        x = g.move_axis(_in_order(g, x, reverse), 2, 1)
-        gate_weights, candidate_weights = g.split(r, [2 * size, size], 2)
-        hidden, history = g.with_rank(g.move_axis(hidden, 1, 0), 4), []
-        for now in g.split(x, [1] * x.shape[0], 0):
-            gates, candidate = g.split(now, [2 * size, size], 3)
-            update, reset = g.split(f[0](g, gates + hidden @ gate_weights), [size, size], 3)
-            hidden = (1 - update) * f[1](g, candidate + (reset * hidden) @ candidate_weights) + update * hidden
-            history.append(hidden)
-        return [_in_order(g, g.move_axis(g.concat(history, 0), 1, 2), reverse)]
+    def by_halves(f: Activations, reverse: tuple[bool, ...], x: Value, r: Value, hidden: Value) -> Values:
+        """Here a step has two matrix products, one after the other, so it takes two steps of the primitive."""
+        steps, *rest = x.shape
+        twice = g.reshape(g.broadcast(g.reshape(x, (steps, 1, *rest)), (steps, 2, *rest)), (2 * steps, *rest))
+        zeros = g.full(hidden.shape, 0, hidden.dtype)
+        history = layer.scan(_gru_half_step)(f, reverse, twice, r, hidden, zeros, zeros, zeros)[0]
+        seconds = [{0: slice(0 if back else 1, None, 2), 2: slice(d, d + 1)} for d, back in enumerate(reverse)]
+        return [g.concat([g.slice(history, cuts) for cuts in seconds], 2)]
 
-    return layer.run(unrolled, input_bias + recurrent_bias, states)
-
-
-def _in_order(g: Builder, x: Value, reverse: tuple[bool, ...]) -> Value:
-    """[T, B, D, ...] with time turned round in the directions that run backward."""
-    parts = g.split(x, [1] * len(reverse), 2)
-    return g.concat([g.slice(part, {0: slice(None, None, -1 if back else 1)}) for part, back in zip(parts, reverse)], 2)
+    return layer.run(by_halves, input_bias + recurrent_bias, states)
 
 
 @onnx_op("LSTM")

@@ -52,7 +52,7 @@ def test_batch_first_layout(kind):
         assert_close(actual, wanted)
 
 
-@pytest.mark.parametrize("kind", [KINDS[2], KINDS[3]])
+@pytest.mark.parametrize("kind", KINDS[1:4])
 def test_both_directions_are_one_product_and_one_scan(kind):
     inputs, attrs = layer(kind[0], "bidirectional", **kind[1])
     steps = ops(Op(kind[0], *inputs, **attrs).compile())
