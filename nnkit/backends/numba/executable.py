@@ -7,14 +7,15 @@ import ctypes
 import itertools
 import sys
 import threading
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
 from nnkit.backends.base import Executable, Partition, blame
 from nnkit.backends.memory import Frame, aligned_empty
-from nnkit.backends.numba.codegen.closures import Closure, Field, driver
-from nnkit.backends.numba.drivers.team import Walk, walk
+from nnkit.backends.numba.codegen.closures import Closure, Field, Kernel, driver
+from nnkit.backends.numba.drivers.team import Walk, walk, walk_alone
 from nnkit.backends.numba.ops import lower
 from nnkit.backends.numba.schedule import Launch, Schedule, ceil_div
 from nnkit.backends.numba.table import Table, address_of
@@ -27,7 +28,11 @@ if TYPE_CHECKING:
 SLICE_CYCLES = 40_000_000
 """After about this much work on each thread, a run returns to Python, because only there can Ctrl-C be seen."""
 
-_WALK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 7)
+_TINY_CYCLES = 50_000
+"""A plan with less work than this keeps the GIL, and a workspace of its own."""
+
+_WALK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
+_WALK_WITH_GIL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
 _CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 
 
@@ -67,18 +72,42 @@ class NativeExecutable(Executable):
         relocations = np.array(self._table.relocations, np.int64)
         clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value
         layout = schedule.temporary_size, schedule.scratch_size, tuple.__basicsize__, object.__basicsize__
-        root: Closure = driver(walk, Walk(steps, relocations, len(relocations), *layout, clock))
+        root: Closure = driver(walk, Walk(steps, len(launches), relocations, len(relocations), *layout, clock))
         self._root = 8 * self._table.add(root)
         code = backend.addresses(self._table.kernels)
         self._table.link(code)
         self._walk = _WALK(code[root.kernel])
+        self._addresses = backend.addresses
+        self._is_tiny = not self._team and sum(launch.cycles for launch in launches) < _TINY_CYCLES
 
-    def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
-        bound = frame.state.get(self)
+    def entry(self, frame: Frame) -> Callable[..., None] | None:
+        if not self._is_tiny:
+            return None
+        kernel = Kernel(walk_alone, Walk, None)
+        native = _WALK_WITH_GIL(self._addresses([kernel])[kernel])
+        root, count = ctypes.c_void_p(self._root_in(frame)), self._starts[-1]
+        own = aligned_empty(self._workspace_size), frame.arena
+
+        def run(*external: Array) -> None:
+            if (reached := native(root, own + external)) != count:
+                self._raise_fault(reached, own[0])
+
+        return run
+
+    def _root_in(self, frame: Frame) -> int:
+        """The address of the closure that walks the frame's own copy of the table."""
+        bound: tuple[int, Array] | None = frame.state.get(self)
         if bound is None:
             words = self._table.copy()
-            bound = frame.state[self] = address_of(words), words
-        table, workspace, team = bound[0], _local.workspace, self._team
+            bound = frame.state[self] = address_of(words) + self._root, words
+        return bound[0]
+
+    def _raise_fault(self, launch: int, workspace: Array) -> NoReturn:
+        _, index, size = workspace[:24].view(np.int64).tolist()
+        raise blame(self.partition.nodes[bisect.bisect(self._starts, launch) - 1], index_error(index, size))
+
+    def run(self, frame: Frame, start: int, stop: int, stamps: Array | None) -> None:
+        root, workspace, team = self._root_in(frame), _local.workspace, self._team
         if len(workspace) < self._workspace_size:
             workspace = _local.workspace = aligned_empty(self._workspace_size)
         arrays = (workspace, frame.arena, *frame.external)
@@ -90,12 +119,11 @@ class NativeExecutable(Executable):
             if team and not team.lock.locked():  # a caller that finds the workers busy runs alone
                 with team.lock:
                     team.wake()
-                    first = self._walk(table + self._root, table, id(arrays), first, end, team.address, clock)
+                    first = self._walk(root, id(arrays), first, end, team.address, clock)
             else:
-                first = self._walk(table + self._root, table, id(arrays), first, end, None, clock)
+                first = self._walk(root, id(arrays), first, end, None, clock)
             if first != end:
-                _, index, size = workspace[:24].view(np.int64).tolist()
-                raise blame(self.partition.nodes[bisect.bisect(self._starts, first) - 1], index_error(index, size))
+                self._raise_fault(first, workspace)
             if first == last:
                 break
         if stamps is not None and times is not None:

@@ -85,6 +85,8 @@ def serve(p: Worker) -> None:
 
 class Walk(NamedTuple):
     launches: Field
+    """They are the start of the table."""
+    launch_count: Field
     relocations: Field
     """For each address in the table that lies in an array of the run: its place, which array, and the offset."""
     relocation_count: Field
@@ -97,7 +99,7 @@ class Walk(NamedTuple):
     clock: Field
 
 
-def walk(p: Walk, table: int, arrays: int, first: int, last: int, team: int, stamps: int) -> int:
+def walk(p: Walk, arrays: int, first: int, last: int, team: int, stamps: int) -> int:
     """Runs launches `first:last` and returns `last`, or else the one that left a fault in the workspace.
 
     `arrays` is a tuple that starts with the workspace. Without a `team`, this thread does everything. `stamps`, if
@@ -106,8 +108,8 @@ def walk(p: Walk, table: int, arrays: int, first: int, last: int, team: int, sta
     for index in range(p.relocation_count):
         entry = p.relocations + index * 24
         address = word(word(arrays + p.items_offset, word(entry, 1)) + p.data_offset, 0) + word(entry, 2)
-        if word(table, word(entry, 0)) != address:  # a write would take the line out of the workers' caches
-            set_word(table, word(entry, 0), address)
+        if word(p.launches, word(entry, 0)) != address:  # a write would take the line out of the workers' caches
+            set_word(p.launches, word(entry, 0), address)
     workspace = word(word(arrays + p.items_offset, 0) + p.data_offset, 0)
     set_word(workspace, 0, 0)
     scratch = workspace + p.scratch_offset
@@ -136,3 +138,8 @@ def walk(p: Walk, table: int, arrays: int, first: int, last: int, team: int, sta
     if team:
         swap_if(team + STATE, RUNNING, IDLE)
     return index
+
+
+def walk_alone(p: Walk, arrays: int) -> int:
+    """The whole table on this thread. To a tiny plan, each argument that ctypes converts costs as much as a launch."""
+    return walk(p, arrays, 0, p.launch_count, 0, 0)
