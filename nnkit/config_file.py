@@ -1,7 +1,9 @@
 """The stored form of a `Config`: a TOML file with the format's version, and the options that were set."""
 
+import io
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,14 +28,17 @@ def read(path: Path) -> dict[str, Any]:
     """The options in a file. One without a version is of the first."""
     try:
         data = path.read_bytes()
-        options = tomllib.loads(data.decode(json.detect_encoding(data)))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        options = tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"it cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"it is not UTF-8 text ({error}); save it as UTF-8") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "Text goes in straight quotes, single ones if it has a backslash; true and false are in lower case."
-        raise ConfigError(f"it is not valid TOML: {error}. {hint}") from error
+        lines = [text.split("\n")[int(number) - 1] for number in re.findall(r"\(at line (\d+), [^(]*$", str(error))]
+        quoted = f" That line is {lines[0][:120]!r}." if lines else ""  # the repr shows what cannot be seen
+        raise ConfigError(f"it is not valid TOML: {error}.{quoted} {hint}") from error
     if not options:
         raise ConfigError(f"it is empty; save it again, or write `version = {VERSION}` in it to take every default")
     version = options.pop("version", 1)

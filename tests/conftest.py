@@ -1,10 +1,13 @@
 """Settings for the whole test run."""
 
+import importlib.util
 import os
 
 import pytest
 
 from tests.mocks import mock  # noqa: F401  (a fixture)
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["frontends/test_pytorch.py"]  # gigabytes, and optional
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,7 @@ import sys
 import time
 import urllib.request
 
-from nnkit.cli.lab import copy_notebooks
+from nnkit.cli.lab import NOTEBOOKS, copy_notebooks
 
 
 def test_edits_are_kept_and_a_deleted_notebook_comes_back(tmp_path):
@@ -13,7 +13,7 @@ def test_edits_are_kept_and_a_deleted_notebook_comes_back(tmp_path):
     first.write_text("my edits")
     (tmp_path / "mine" / "3-compiler.ipynb").unlink()
     assert copy_notebooks(tmp_path / "mine").read_text() == "my edits"
-    assert len(list((tmp_path / "mine").iterdir())) == 5
+    assert {path.name for path in (tmp_path / "mine").iterdir()} == {path.name for path in NOTEBOOKS.glob("*.ipynb")}
 
 
 def test_lab_serves_the_tour_from_the_current_folder(tmp_path):
