@@ -92,22 +92,24 @@ class _Search:
         # A tensor that is fused away is recomputed on numpy, where a backend's fault does not show: watch the next too.
         later = list(comparison.values())[list(comparison).index(layer.tensor) :]
         kept = next((other for other in later if not other.recomputed and other.error > other.tolerance), layer)
-        self.watched = {other.tensor: (pairing.names[other.tensor], other.tolerance) for other in (layer, kept)}
-        self.expected = [observe(self.reference, feed, self.watched).fetched for feed in comparison.feeds]
+        self.bounds = {other.tensor: other.tolerance for other in (layer, kept)}
+        self.feeds = [pairing.feeds(feed) for feed in comparison.feeds]
+        self.expected = [observe(self.reference, feed, self.bounds).fetched for feed, _ in self.feeds]
         self.experiments: list[Experiment] = []
 
     def differs(self, change: str, of: Session | None = None, **options: Any) -> bool:
         """An experiment that cannot run cures nothing."""
         self.tick(change, len(self.experiments), max(len(self.experiments) + 1, 8))
-        watched = {name: (name if of else theirs, bound) for name, (theirs, bound) in self.watched.items()}
         errors = []
         try:
             session = Session((of or self.session).model, self.config.replace(**options))
-            for feed, expected in zip(self.comparison.feeds, self.expected):
-                session.prepare(feed)
-                actual = observe(session, feed, [theirs for theirs, _ in watched.values()]).fetched
-                for name, (theirs, bound) in watched.items():
-                    errors.append((distance(expected.get(name), actual.get(theirs)).error, bound))
+            for (ours, theirs), expected in zip(self.feeds, self.expected):
+                session.prepare(ours if of else theirs)
+                if of:
+                    actual = observe(session, ours, self.bounds).fetched
+                else:
+                    actual, _ = self.comparison.pairing.observe(session, theirs, expected)
+                errors += [(distance(expected.get(n), actual.get(n)).error, bound) for n, bound in self.bounds.items()]
         except Error:
             self.experiments.append(Experiment(change, None, True))
         else:
@@ -145,8 +147,9 @@ class _Search:
         """The pass that brings the difference when it is added to those before it, unless it is there with none."""
 
         def differs_with(count: int) -> bool:
+            disabled = [*options["disabled_passes"], *passes[count:]]
             change = f'passes up to "{passes[count - 1]}"' if count else "no passes"
-            return self.differs(change, **options | {"disabled_passes": [*options["disabled_passes"], *passes[count:]]})
+            return self.differs(change, None, **options | {"disabled_passes": disabled})
 
         if not passes or differs_with(0):
             return None

@@ -27,6 +27,8 @@ class Layer:
     node: str
     """The reference's node that computes it."""
     op: str
+    counterpart: str | None
+    """The session's node that computes it: the same, unless the models differ."""
     backend: str | None
     """Where the session runs that node."""
     error: float
@@ -149,12 +151,12 @@ def _layers(pairing: Pairing, look: Look, own_errors: Mapping[str, float]) -> di
     backends = {name: step.backend for step in sorted(pairing.session.plan.steps, key=weight) for name in step.sources}
     layers = {}
     for name, (error, largest) in look.distances.items():
-        node, theirs = pairing.makers.get(name), pairing.their_makers.get(name)
+        node = pairing.makers.get(name)
+        theirs = pairing.their_makers.get(name) or pairing.their_makers.get(pairing.names[name])
         made = (node.name, node.op_type) if node else (name, "input or constant")
         figures = error, own_errors.get(name), largest, pairing.tolerance(look, name)
-        layers[name] = Layer(
-            name, *made, backends.get(theirs.name) if theirs else None, *figures, name in look.recomputed
-        )
+        twin = theirs.name if theirs else None
+        layers[name] = Layer(name, *made, twin, backends.get(twin or ""), *figures, name in look.recomputed)
     return layers
 
 
@@ -203,7 +205,7 @@ def _effects(
         for index, feed in enumerate(feeds if suspects else ()):
             look = pairing.look(feed)
             due = pairing.due(look, [name for name in look.actual if not (pairing.alike and name in look.recomputed)])
-            calm = disturber.start(feed, look.expected)
+            calm = disturber.start(look.feed, look.expected)
             for position, (culprit, names) in enumerate(suspects.items()):
                 tick("layers, one by one", index * len(suspects) + position, len(feeds) * len(suspects))
                 try:

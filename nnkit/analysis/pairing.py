@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.analysis.distance import Distance, distance, epsilon, usual_tolerance
+from nnkit.analysis.scales import Scale, Scales
 from nnkit.analysis.statistics import arrays_in, is_numeric
-from nnkit.analysis.surgery import Isolator, makers, observe, trial_config
-from nnkit.errors import Error, ModelError
+from nnkit.analysis.surgery import Isolator, makers, named_feed, observe, trial_config
+from nnkit.errors import ConfigError, Error, ModelError
+from nnkit.frontends.model import Model
 from nnkit.frontends.source import Scope, SourceGraph, SourceNode, apply, inline
 from nnkit.ir import Array, Value
-from nnkit.ir.dtypes import is_float
+from nnkit.ir.dtypes import is_float, is_integer
 from nnkit.runtime.interpreter import Interpreter, on_numpy
 from nnkit.runtime.record import Record
 from nnkit.runtime.session import Session
@@ -26,6 +28,7 @@ class Look:
     """Both sessions' tensors for one feed, by the reference's names."""
 
     feed: Any
+    """As the reference takes it."""
     expected: dict[str, Any]
     actual: dict[str, Any]
     recomputed: set[str]
@@ -38,13 +41,19 @@ class Pairing:
         self.reference, self.session, self._tolerance = reference, session, tolerance
         ours, theirs = reference.model.graph, session.model.graph
         self.makers, self.their_makers = makers(ours), makers(theirs)
-        self.alike = _structure(self.makers) == _structure(self.their_makers)
+        self._scales = Scales(theirs)
+        self.alike = _structure(reference.model) == _structure(session.model)
         """Whether the models have the same nodes, though perhaps other weights."""
-        self.names = _counterparts(ours, theirs)
+        self.names = _counterparts(ours, theirs, self._scales.declared)
         """The session's name for each tensor of the reference that it also has, in the reference's order."""
         self.outputs = [name for name in ours.outputs if name in self.names]
         if not self.names:
             raise ModelError(f"{reference.model.name} and {session.model.name} share no tensor's name, nor outputs")
+        if Scales(ours).declared and not self._scales.declared:
+            raise ConfigError(
+                f"the reference, {reference.model.name}, is quantised and {session.model.name} is not;"
+                " pass the float model's session first"
+            )
         self._outermost = {name for node in ours.nodes for name in node.outputs}
         self._reference_alone = Isolator(reference.model, trial_config(reference))
         self._session_alone = Isolator(session.model, trial_config(session))
@@ -52,19 +61,32 @@ class Pairing:
     def tolerance(self, look: Look, name: str) -> float:
         return usual_tolerance([look.expected[name], look.actual[name]]) if self._tolerance is None else self._tolerance
 
+    def feeds(self, feed: Any) -> tuple[Any, Any]:
+        """A feed for either model, as the reference and as the session take it."""
+        ours, theirs = self.reference.model, self.session.model
+        return (feed, feed) if self.alike else (_translated(feed, ours, theirs), _translated(feed, theirs, ours))
+
+    def observe(self, session: Session, feed: Any, expected: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
+        """The counterparts of the reference's tensors in a session of the other model, and which were recomputed.
+
+        Integers that stand for the reference's floats are given as the real numbers.
+        """
+        names = {name: self.names[name] for name in expected if name in self.names}
+        seen = observe(session, feed, [*names.values(), *self._scales.needs(*names.values())])
+        actual = {name: seen.fetched[theirs] for name, theirs in names.items() if theirs in seen.fetched}
+        for name in actual:
+            scale = self._scales.of(names[name], seen.fetched)
+            if scale and isinstance(expected[name], np.ndarray) and is_float(expected[name].dtype):
+                actual[name] = scale.real(actual[name])
+        return actual, {name for name in actual if names[name] in seen.recomputed}
+
     def look(self, feed: Any) -> Look:
-        graph = self.reference.model.graph
-        expected = observe(self.reference, feed, [*self.makers, *graph.inputs, *graph.initializers]).fetched
-        seen = observe(self.session, feed, self.names.values())
-        actual = {
-            name: seen.fetched[theirs]
-            for name, theirs in self.names.items()
-            if name in expected
-            and theirs in seen.fetched
-            and (self.alike or name in self.outputs or _comparable(expected[name], seen.fetched[theirs]))
-        }
-        recomputed = {name for name in actual if self.names[name] in seen.recomputed}
-        return Look(feed, expected, actual, recomputed, {n: distance(expected[n], data) for n, data in actual.items()})
+        graph, (ours, theirs) = self.reference.model.graph, self.feeds(feed)
+        expected = observe(self.reference, ours, [*self.makers, *graph.inputs, *graph.initializers]).fetched
+        seen, recomputed = self.observe(self.session, theirs, expected)
+        actual = {n: x for n, x in seen.items() if self.alike or n in self.outputs or _comparable(expected[n], x)}
+        distances = {name: distance(expected[name], data) for name, data in actual.items()}
+        return Look(ours, expected, actual, recomputed & actual.keys(), distances)
 
     def inside(self, name: str, hidden: Collection[str]) -> list[str]:
         """The hidden tensors that lead to this one with no other between, and last the tensor itself."""
@@ -144,8 +166,26 @@ def _evaluated(node: SourceNode, operands: Mapping[str, Array], output: str) -> 
     return result.data if isinstance(result, Value) else None
 
 
-def _structure(made_by: Mapping[str, SourceNode]) -> list[object]:
-    return [(name, node.op_type, node.inputs) for name, node in made_by.items()]
+def _structure(model: Model) -> list[object]:
+    nodes = [(name, node.op_type, node.inputs) for name, node in makers(model.graph).items()]
+    return [*nodes, *((spec.name, spec.dtype) for spec in model.inputs), *Scales(model.graph).declared]
+
+
+def _translated(feed: Any, model: Model, other: Model) -> Any:
+    """A quantised copy may give its inputs other names, and take integers for them."""
+    if len(model.inputs) != len(other.inputs) or not (isinstance(feed, Mapping) or len(model.inputs) == 1):
+        return feed
+    named = dict(named_feed(model, feed))
+    for spec, positional in zip(model.inputs, other.inputs):
+        twin = other.feedable.get(spec.name, positional)
+        if spec.name not in named and twin.name in named:
+            named[spec.name] = named.pop(twin.name)
+        if isinstance(x := named.get(spec.name), np.ndarray) and spec.dtype:
+            if (scale := Scale.of(spec)) and is_float(x.dtype) and is_integer(spec.dtype):
+                named[spec.name] = scale.stored(x, spec.dtype)
+            elif (scale := Scale.of(twin)) and x.dtype == twin.dtype and is_float(spec.dtype):
+                named[spec.name] = scale.real(x)
+    return named
 
 
 def _comparable(expected: Any, actual: Any) -> bool:
@@ -154,7 +194,7 @@ def _comparable(expected: Any, actual: Any) -> bool:
     return these == those
 
 
-def _counterparts(ours: SourceGraph, theirs: SourceGraph) -> dict[str, str]:
+def _counterparts(ours: SourceGraph, theirs: SourceGraph, scaled: Collection[str]) -> dict[str, str]:
     made, known = makers(ours), makers(theirs)
     readers: dict[str, list[SourceNode]] = {}
     for node in theirs.nodes:
@@ -171,7 +211,9 @@ def _counterparts(ours: SourceGraph, theirs: SourceGraph) -> dict[str, str]:
             end = nodes[0].outputs[0]
         return name if end in made or name in theirs.outputs else end
 
-    pairs = {name: as_read(name) for name in made if name in known}
+    # Where only the integers are left, ONNX Runtime's quantiser names them so.
+    pairs = {name: q for name in made if (q := f"{name}_quantized") in scaled and q in known}
+    pairs |= {name: as_read(name) for name in made if name in known}
     pairs |= {name: name for name in ours.outputs if name in theirs.outputs}
     if len(ours.outputs) == len(theirs.outputs):  # renamed outputs go by position
         pairs |= {a: b for a, b in zip(ours.outputs, theirs.outputs) if a not in pairs and b not in ours.outputs}

@@ -153,7 +153,7 @@ class Profile(Tabular):
         parts = depth or (self._scope_depth() if grouping == "scope" else 1)
         namers: dict[str, Callable[[int, Cost], str]] = {
             "step": lambda index, cost: f"{index}: {cost.name}",
-            "op": lambda index, cost: cost.steps[0].op,
+            "op": lambda index, cost: main_op(cost.steps[0].node),
             "source": lambda index, cost: cost.name,
             "scope": lambda index, cost: "/".join(self._scopes(cost)[:parts]) or "(top level)",
             "backend": lambda index, cost: cost.steps[0].backend,
@@ -177,6 +177,11 @@ def main_sources(plan: Plan) -> dict[Node, str]:
     for node in (node for stage in plan.stages for node in stage.history[0][1].nodes):
         work.update(dict.fromkeys(node.sources, multiply_adds(node)))
     return {step.node: max(step.sources, key=lambda name: work[name], default=step.title) for step in plan.steps}
+
+
+def main_op(node: Node) -> str:
+    """Steps that a backend has joined count for the one with the most arithmetic."""
+    return max(node.attrs["body"].nodes, key=multiply_adds).op if node.op == "group" else node.op
 
 
 def _sum(name: str, costs: Sequence[Cost]) -> Cost:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -18,6 +19,15 @@ MUTED = "opacity:0.7"
 
 row_limit: ContextVar[int | None] = ContextVar("row_limit", default=300)
 """The most rows of one table that are sent to a browser. A report lifts it."""
+live_width: ContextVar[int | None] = ContextVar("live_width", default=None)
+"""The width in pixels of the widget that is being drawn. There a node can be clicked, and a chart's marks hovered."""
+
+_LONGEST_NAME = 64
+
+
+def link(node: str | None) -> str | None:
+    """The `data-node` attribute, by which a click in a widget selects a source node or a tensor."""
+    return json.dumps(node) if node and live_width.get() else None
 
 
 class Block(Protocol):
@@ -34,18 +44,25 @@ class Name:
 
     text: str
     remark: str = ""
+    node: str | None = None
+    """The source node or tensor that a click on it selects."""
 
     def __html__(self) -> Markup:
-        name = tag("span", self.text, style="font-family:monospace;font-size:12px")
-        return tag("span", name, tag("span", " ", self.remark, style=MUTED) if self.remark else None)
+        long = len(self.text) > _LONGEST_NAME  # TFLite names a fused op by all its parts
+        text, whole = (self.text[: _LONGEST_NAME - 1] + "…", self.text) if long else (self.text, None)
+        name = tag("span", text, style="font-family:monospace;font-size:12px", title=whole, data_node=link(self.node))
+        remark = tag("span", " ", self.remark, style=f"font-size:12px;{MUTED}") if self.remark else None
+        return tag("span", name, remark)
 
     def __str__(self) -> str:
         return f"{self.text} {self.remark}".rstrip()
 
 
-def names(listed: Sequence[str]) -> Name:
-    """The first of several names."""
-    return Name(listed[0] if listed else "", f"+{len(listed) - 1}" if len(listed) > 1 else "")
+def node_name(name: str, scopes: Mapping[str, Sequence[str]], fused: int = 1) -> Name:
+    """A source node, with its module where the name does not tell, as "node_Conv_754" does not."""
+    path = scopes.get(name, ())
+    remarks = [f"+{fused - 1}"] * (fused > 1) + [".".join(path)] * bool(path and path[-1] not in name.split("/"))
+    return Name(name, " ".join(remarks), name if name in scopes else None)
 
 
 @dataclass(frozen=True)
@@ -208,7 +225,7 @@ class Table:
         lines = [[heading.lstrip(">") for heading in self.headings], *([*map(_line, row)] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines)]
         aligns = [str.rjust if heading.startswith(">") else str.ljust for heading in self.headings]
-        text = ["  ".join(align(*cell) for align, *cell in zip(aligns, line, widths)).rstrip() for line in lines]
+        text = ["  ".join(align(cell, n) for align, cell, n in zip(aligns, line, widths)).rstrip() for line in lines]
         return "\n".join(text + [f"... and {len(self.rows) - len(rows):,} more"] * (len(rows) < len(self.rows)))
 
 
@@ -221,6 +238,8 @@ class Picture:
     media_type: str = "image/svg+xml"
 
     def __html__(self) -> Markup:
+        if live_width.get() and self.media_type == "image/svg+xml":
+            return tag("div", Markup(self.data.decode()), class_="nk-chart", role="img", aria_label=self.description)
         source = data_uri(self.data, self.media_type)
         return tag("div", tag("img", src=source, alt=self.description, style="max-width:100%;height:auto;margin:0"))
 

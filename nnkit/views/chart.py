@@ -6,16 +6,29 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from nnkit.views import units
-from nnkit.views.blocks import Picture
+from nnkit.views.blocks import Picture, link, live_width
+from nnkit.views.diagram import shortened
 from nnkit.views.markup import tag
 
 INK = "#7c828c"
 WIDE, HALF = 880, 434
-"""Widths in pixels: that of a view, and that of two charts side by side."""
+"""Widths in pixels: that of a static view, and that of two charts side by side."""
+
+
+class About(NamedTuple):
+    """What a mark stands for. In a widget the text is its tooltip, and a click on it selects the node."""
+
+    text: str
+    node: str | None = None
+
+
+def full_width() -> int:
+    return live_width.get() or WIDE
 
 
 @dataclass(frozen=True)
@@ -59,9 +72,9 @@ def _trimmed(label: str) -> str:
 class Chart:
     """Takes coordinates in the units of its axes."""
 
-    def __init__(self, x: Axis, y: Axis, width: int = WIDE, height: int = 200, left: int = 62) -> None:
-        self.x, self.y, self.width, self.height = x, y, width, height
-        self._left, self._right = left, width - 24
+    def __init__(self, x: Axis, y: Axis, width: int | None = None, height: int = 200, left: int = 62) -> None:
+        self.x, self.y, self.width, self.height = x, y, width or full_width(), height
+        self._left, self._right = left, self.width - 24
         self._top, self._bottom = 24 if y.title else 8, height - (38 if x.title else 22)
         self._marks: list[Markup] = []
 
@@ -69,18 +82,30 @@ class Chart:
         across, up = self.x.fraction(x), self.y.fraction(y)
         return self._left + across * (self._right - self._left), self._bottom - up * (self._bottom - self._top)
 
-    def box(self, x0: float, x1: float, y0: float, y1: float, colour: str, opacity: float = 1.0) -> None:
+    def _mark(self, shape: str, about: About | None, **attributes: object) -> None:
+        title = tag("title", about.text) if about and live_width.get() else None
+        self._marks.append(tag(shape, title, data_node=link(about.node) if about else None, **attributes))
+
+    def box(
+        self, x0: float, x1: float, y0: float, y1: float, colour: str, opacity: float = 1.0, about: About | None = None
+    ) -> None:
         """One that is too small to see is drawn a little larger, and neighbours keep a hairline between them."""
         (left, bottom), (right, top) = self._at(x0, y0), self._at(x1, y1)
         width, height = max(right - left - 0.6, 0.5), max(bottom - top - 0.6, 0.8)
-        self._marks.append(
-            tag("rect", x=left, y=bottom - height, width=width, height=height, fill=colour, opacity=opacity)
-        )
+        self._mark("rect", about, x=left, y=bottom - height, width=width, height=height, fill=colour, opacity=opacity)
 
-    def dot(self, x: float, y: float, colour: str, radius: float = 3.0, *, hollow: bool = False) -> None:
+    def caption(self, x0: float, x1: float, y: float, text: str) -> None:
+        """Text on a box, if there is room for a few letters."""
+        (left, middle), (right, _) = self._at(x0, y), self._at(x1, y)
+        if (letters := int((right - left - 8) / 6.6)) >= 4:
+            self._marks.append(tag("text", shortened(text, letters), x=left + 4, y=middle + 4, pointer_events="none"))
+
+    def dot(
+        self, x: float, y: float, colour: str, radius: float = 3.0, *, hollow: bool = False, about: About | None = None
+    ) -> None:
         cx, cy = self._at(x, y)
         fill = 0.0 if hollow else 0.65
-        self._marks.append(tag("circle", cx=cx, cy=cy, r=radius, fill=colour, fill_opacity=fill, stroke=colour))
+        self._mark("circle", about, cx=cx, cy=cy, r=radius, fill=colour, fill_opacity=fill, stroke=colour)
 
     def line(self, points: Iterable[tuple[float, float]], colour: str = INK, *, dashed: bool = False) -> None:
         path = " ".join("{:.1f},{:.1f}".format(*self._at(*point)) for point in points)

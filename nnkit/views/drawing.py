@@ -17,7 +17,7 @@ from nnkit.views.folding import Fold, Item, boxes_of
 from nnkit.views.layout import Point, Rectangle, lay_out
 from nnkit.views.palette import GREEN, GREY, VERMILION, backend_colour
 
-_WIDTH, _HEIGHT, _MARGIN = 216, 38, 14
+_WIDTH, _HEIGHT, _MARGIN = 240, 38, 14
 _INK, _MUTED, _PAPER = "#1f2328", "#626974", "#ffffff"
 _FONT = "system-ui, -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"
 

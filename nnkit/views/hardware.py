@@ -1,6 +1,6 @@
 """The machine, as cards."""
 
-from nnkit.analysis.hardware import BackendState, Cpu, Hardware
+from nnkit.analysis.hardware import BackendState, Cpu, Hardware, Peak
 from nnkit.backends.base import Device
 from nnkit.views import units
 from nnkit.views.blocks import Card, Chip, Facts, Figures, Inline, Note, Row, View
@@ -22,6 +22,12 @@ def device_card(device: Device, id: str) -> Card:
     return Card(f"{id} device", device.name, [facts], Chip(device.kind), backend_colour(id))
 
 
+def _peak_figures(peak: Peak) -> Figures:
+    return Figures(
+        {"peak float32": units.amount(peak.flops, "FLOP/s"), "bandwidth": units.amount(peak.bandwidth, "B/s")}
+    )
+
+
 def backend_card(state: BackendState) -> Card:
     if not state.available:
         body = [Note(f"Cause: {state.cause}", VERMILION), Note(f"Cure: {state.cure}", GREEN) if state.cure else None]
@@ -30,12 +36,7 @@ def backend_card(state: BackendState) -> Card:
         "precisions": ", ".join(state.precisions),
         "capabilities": Inline([Chip(name.lower()) for name in state.capabilities] or ["none"]),
     }
-    peak = state.peak and Figures(
-        {
-            "peak float32": units.amount(state.peak.flops, "FLOP/s"),
-            "bandwidth": units.amount(state.peak.bandwidth, "B/s"),
-        }
-    )
+    peak = _peak_figures(state.peak) if state.peak else None
     badge = Chip("ready", GREEN) if state.listed else Chip("ready, not listed")
     return Card("backend", state.id, [peak, Facts(facts)], badge, backend_colour(state.id))
 

@@ -39,8 +39,8 @@ def error_heat(diagram: Diagram, comparison: Comparison) -> Heat:
     """Each layer's own error, on a logarithmic scale from float32's rounding to the largest error in sight."""
     errors: dict[str, float] = {}
     for layer in comparison.values():
-        if layer.own_error is not None:
-            errors[layer.node] = max(errors.get(layer.node, 0), layer.own_error)
+        if layer.counterpart and layer.own_error is not None:
+            errors[layer.counterpart] = max(errors.get(layer.counterpart, 0), layer.own_error)
     found = {box: [errors[name] for name in box.sources if name in errors] for box in diagram.ops}
     worst = {box: max(values) for box, values in found.items() if values}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from nnkit.compiler.plan import Plan, Step
@@ -12,8 +12,20 @@ from nnkit.frontends.model import Model, TensorSpec
 from nnkit.ir.dtypes import STRING
 from nnkit.runtime.profile import main_sources
 from nnkit.views import units
-from nnkit.views.blocks import Chip, Figures, Inline, Name, Note, Picture, Section, Table, View, backend_chips
-from nnkit.views.chart import WIDE, Axis, Chart
+from nnkit.views.blocks import (
+    Chip,
+    Figures,
+    Inline,
+    Name,
+    Note,
+    Picture,
+    Section,
+    Table,
+    View,
+    backend_chips,
+    node_name,
+)
+from nnkit.views.chart import About, Axis, Chart
 from nnkit.views.diagram import shape_text, shortened
 from nnkit.views.palette import ORANGE, VERMILION, backend_colour
 
@@ -85,7 +97,7 @@ def config_view(config: Config) -> View:
     return View("Config", [config_table(config)])
 
 
-def arena(plan: Plan, width: int = WIDE) -> Picture | None:
+def arena(plan: Plan, width: int | None = None) -> Picture | None:
     """A plan's largest arena: each buffer's lifetime against its offset, coloured by the backend that fills it."""
     spaces = [(s, memory) for s in plan.stages if s.memory for memory in (s.memory, *s.memory.devices.values())]
     stage, memory = max(spaces, key=lambda space: space[1].size, default=(None, None))
@@ -96,8 +108,11 @@ def arena(plan: Plan, width: int = WIDE) -> Picture | None:
     title = f"{units.size(memory.size)}; at most {units.size(memory.peak)} is live (dashed)"
     chart = Chart(x, Axis(0, memory.size, units.size, title, unit=unit), width, 230)
     for buffer in sorted(memory.buffers.values(), key=lambda buffer: -buffer.size)[:_MOST_BUFFERS]:
-        colour = backend_colour(stage.steps[min(max(buffer.first, 0), len(stage.steps) - 1)].backend)
-        chart.box(buffer.first, buffer.last + 1, buffer.offset, buffer.offset + buffer.size, colour, 0.75)
+        step = stage.steps[min(max(buffer.first, 0), len(stage.steps) - 1)]
+        name = step.sources[0] if step.sources else None
+        about = About(f"{units.size(buffer.size)}, from {name or step.title}", name)
+        place = buffer.first, buffer.last + 1, buffer.offset, buffer.offset + buffer.size
+        chart.box(*place, backend_colour(step.backend), 0.75, about)
     chart.line([(0, memory.peak), (x.high, memory.peak)], dashed=True)
     return chart.picture("arena: lifetimes against offsets")
 
@@ -105,10 +120,6 @@ def arena(plan: Plan, width: int = WIDE) -> Picture | None:
 def plan_notes(plan: Plan) -> list[Note]:
     absent = [Note(f'Backend "{id}" is left out: {why}', VERMILION) for id, why in plan.unavailable.items()]
     return absent + [Note(f"Not compiled: {reason}.", ORANGE) for reason in plan.reasons]
-
-
-def source_name(main: str, sources: Sequence[str]) -> Name:
-    return Name(main, f"+{len(sources) - 1}" if len(sources) > 1 else "")
 
 
 def _passed_over(step: Step) -> Iterable[tuple[str, str]]:
@@ -139,7 +150,7 @@ def plan_view(plan: Plan) -> View:
     rows = [
         [
             index,
-            source_name(main[step.node], step.sources),
+            node_name(main[step.node], plan.model.graph.scopes, len(step.sources)),
             step.title,
             shape_text(step.node.output.shape),
             backend_chips([step.backend]),

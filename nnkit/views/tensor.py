@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from nnkit.analysis.scales import Scale
 from nnkit.analysis.statistics import Statistics, arrays_in, finite_values, histogram, is_numeric, statistics
 from nnkit.ir import Array
 from nnkit.views import units
@@ -38,6 +39,23 @@ def statistics_facts(stats: Statistics) -> Facts:
         facts["mean"] = f"{units.number(stats.mean)} ± {units.number(stats.std)}"
         facts["zeros"] = f"{stats.zeros / stats.size:.1%}"
     facts["NaN, inf"] = not_finite(stats) if stats.nans or stats.infinities else "none"
+    return Facts(facts)
+
+
+def scale_texts(scale: Scale) -> tuple[str, str]:
+    """The scale and the zero point, each as one number or as a range."""
+    step, zero = (
+        " to ".join(dict.fromkeys(units.number(float(end)) for end in (part.min(), part.max())))
+        for part in (scale.step, scale.zero)
+    )
+    return step, zero
+
+
+def scale_facts(q: Array, scale: Scale) -> Facts:
+    real, saturated = statistics(scale.real(q)), scale.saturated(q)
+    facts: dict[str, object] = dict(zip(("scale", "zero point"), scale_texts(scale)))
+    facts["real range"] = f"{units.number(real.min)} to {units.number(real.max)}"
+    facts["saturated"] = Chip(f"{saturated:,} ({saturated / q.size:.2%})", ORANGE) if saturated else "none"
     return Facts(facts)
 
 
@@ -80,7 +98,7 @@ def _coloured(values: Array, scale: float) -> Array:
     strength = np.where(finite, np.minimum(np.abs(values), scale) / scale, 1)[..., None]
     hue = np.where(finite[..., None], np.where(values[..., None] < 0, below, above), broken)
     weight = strength / (0.12 + 0.88 * strength)
-    return np.concatenate([hue * weight + 138 * (1 - weight), 255 * (0.12 + 0.88 * strength)], -1).astype(np.uint8)
+    return np.asarray(np.concatenate([hue * weight + 138 * (1 - weight), 255 * (0.12 + 0.88 * strength)], -1), np.uint8)
 
 
 def feature_maps(array: Array, width: int = HALF, channels_last: bool | None = None) -> View | None:
@@ -106,17 +124,18 @@ def feature_maps(array: Array, width: int = HALF, channels_last: bool | None = N
     return View("", [png(sheet[:-2, :-2], "feature maps"), Note(f"{key}.{part}")])
 
 
-def values_note(array: Array, most: int = 12) -> Note:
+def values_note(array: Array, label: str = "", most: int = 12) -> Note:
     shown = [units.number(float(x)).replace("–", "NaN") if is_numeric(array) else repr(x) for x in array.flat[:most]]
-    return Note("  ".join(shown) + "  …" * (array.size > most))
+    return Note(label + ", ".join(shown) + ", …" * (array.size > most))
 
 
-def tensor_view(data: Any, name: str = "", width: int = HALF, channels_last: bool | None = None) -> View:
-    """Of a sequence, the pictures show the first array."""
-    blocks: list[Block | None] = [statistics_facts(statistics(data))]
-    for array in arrays_in(data)[:1]:
-        pictures = [histogram_picture(array, width), feature_maps(array, width, channels_last)]
-        blocks += [values_note(array), Row(pictures) if array.size > 12 else None]
+def tensor_view(data: Any, name: str = "", width: int = HALF, scale: Scale | None = None) -> View:
+    """Of a sequence, the pictures show the first array. Of a tensor with a scale, they show the real values."""
+    facts = {**statistics_facts(statistics(data)).items, **(scale_facts(data, scale).items if scale else {})}
+    blocks: list[Block | None] = [Facts(facts)]
+    for array in arrays_in(scale.real(data) if scale else data)[:1]:
+        pictures = [feature_maps(array, width), histogram_picture(array, width)]
+        blocks += [Row(pictures) if array.size > 12 else None, values_note(array, "real values: " * bool(scale))]
     return View(name, blocks)
 
 

@@ -5,20 +5,22 @@ from collections import Counter
 from nnkit.analysis.tuning import Tuned
 from nnkit.views import units
 from nnkit.views.blocks import Chip, Figures, Name, Note, Picture, Section, Table, View
-from nnkit.views.chart import WIDE, Axis, Chart
+from nnkit.views.chart import About, Axis, Chart
 from nnkit.views.comparison import sampled_note
 from nnkit.views.palette import BLUE, GREEN, GREY, VERMILION
 
 
-def speed_against_error(tuned: Tuned, width: int = WIDE) -> Picture:
+def speed_against_error(tuned: Tuned) -> Picture:
     """An error of zero is drawn at the left edge, and an infinite one at the right."""
     x = Axis.decades([tuned.max_error, 1e-6, *(trial.error for trial in tuned.trials)], "{:.0e}".format, "error")
     y = Axis(0, 1.2 * max(trial.speedup for trial in tuned.trials), "{:g}×".format, "speed, against float32")
-    chart = Chart(x, y, width, 240, 44)
+    chart = Chart(x, y, None, 240, 44)
     chart.line([(tuned.max_error, 0), (tuned.max_error, y.high)], dashed=True)
     chart.label(tuned.max_error, 0, "max_error", dx=6, dy=-10)
     for trial in tuned.trials:
-        chart.dot(trial.error, trial.speedup, BLUE if trial.error <= tuned.max_error else GREY, 4)
+        chart.dot(
+            trial.error, trial.speedup, BLUE if trial.error <= tuned.max_error else GREY, 4, about=About(trial.label)
+        )
     chart.dot(tuned.chosen.error, tuned.chosen.speedup, VERMILION, 8, hollow=True)
     chart.legend({"within the error": BLUE, "beyond it": GREY, "chosen": VERMILION})
     return chart.picture("speed against error")

@@ -29,7 +29,9 @@ from nnkit.widgets.runs import Run, timed_run
 from nnkit.widgets.worker import Worker
 
 T = TypeVar("T")
-Topic = Literal["status", "model", "config", "inputs", "plan", "selection", "runs", "findings", "hardware", "settled"]
+Topic = Literal[
+    "status", "model", "config", "inputs", "plan", "selection", "sought", "runs", "findings", "hardware", "settled"
+]
 
 DIGITS = "sample:digits"
 _JUDGED = ("comparison", "blame", "bisection")
@@ -214,7 +216,8 @@ class Bench:
         self.notify("plan", "selection", *topics)
 
     def select(self, node: Box | str | None) -> None:
-        """Takes a box, or the name of a source node or tensor."""
+        """Takes a box, or the name of a source node or tensor, which the graph then brings into sight."""
+        sought: list[Topic] = ["sought"] if isinstance(node, str) else []
         if isinstance(node, str):
             assert self.model
             boxes = source_diagram(self.model, self.plan.stages if self.plan else ()).boxes
@@ -223,7 +226,7 @@ class Bench:
                 raise InputError(f'the model has no node or tensor "{node}". {suggest(node, named)}')
             node = named[node]
         self.selected = node
-        self.notify("selection")
+        self.notify("selection", *sought)
 
     def ask(self, kind: str, label: str, work: Callable[[Session, Inputs], T], done: Callable[[T], None]) -> None:
         """A job on the session and the inputs as they are when its turn comes."""

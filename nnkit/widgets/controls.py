@@ -26,10 +26,7 @@ def as_code(bench: Bench) -> str:
     """The calls that give the session on show, whatever the environment."""
     model = "model" if bench.source is None else _literal(bench.source)
     arguments = [model, *(f"{name}={_literal(value)}" for name, value in bench.config.changed().items())]
-    call = (
-        f"({', '.join(arguments)})" if len(arguments) == 1 else "(\n" + "".join(f"    {a},\n" for a in arguments) + ")"
-    )
-    return f"import nnkit\n\nsession = nnkit.compile{call}"
+    return "import nnkit\n\nsession = nnkit.compile(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
 def _literal(value: object) -> str:

@@ -12,11 +12,13 @@ from nnkit.analysis.bisection import bisect
 from nnkit.analysis.comparison import Blame
 from nnkit.analysis.distance import output_error
 from nnkit.analysis.ranges import ranges
+from nnkit.analysis.scales import fetch_scaled
 from nnkit.config import Config
 from nnkit.errors import ConfigError, suggest
 from nnkit.runtime.session import Session
 from nnkit.views import units
 from nnkit.views.blocks import Block, Figures, Note, View
+from nnkit.views.report import report
 from nnkit.views.static import view
 from nnkit.views.tensor import results_view, tensor_view
 from nnkit.widgets.forms import (
@@ -100,12 +102,15 @@ class DebugPanel(Panel):
         if self._tool == "ranges":
             return []
         references = self._references()
-        chosen = next((name for name, value in references.items() if value == bench.reference), None)
-        choices = [*references] if chosen else [chosen := "an earlier choice", *references]
+        chosen = next((name for name, value in references.items() if value == bench.reference), "an earlier choice")
+        choices = dict.fromkeys([*references, chosen])
         tolerance = field(
             "Tolerance", "tolerate", "" if bench.tolerance is None else bench.tolerance, placeholder="auto", size=6
         )
-        return [labelled("against", select("Reference", "refer_to", choices, chosen)), labelled("tolerance", tolerance)]
+        return [
+            labelled("against", select("Reference", "refer_to", [*choices], chosen)),
+            labelled("tolerance", tolerance),
+        ]
 
     def _result(self, kind: str) -> Block | None:
         finding = self.bench.findings.get(kind)
@@ -120,9 +125,9 @@ class DebugPanel(Panel):
 
     def _look(self, session: Session, inputs: Inputs) -> View:
         name = self._tensor
-        plain = session.run(inputs.feed, fetch=[name], advance=False)
+        plain, scale = fetch_scaled(session, inputs.feed, name)
         if self._stand_in == _KEEP:
-            return tensor_view(plain[name], name)
+            return tensor_view(plain[name], name, scale=scale)
         stand_in = (
             np.zeros_like(plain[name]) if self._stand_in == _ZEROS else notebook_variables(np.ndarray)[self._stand_in]
         )
@@ -178,8 +183,6 @@ class DebugPanel(Panel):
 
     @action
     def report(self) -> None:
-        from nnkit.views.report import report
-
         findings = [finding for kind, finding in self.bench.findings.items() if kind != "tensor"]
         if plan := self.bench.plan:
             self.save(f"{plan.model.name}.html", report(plan, *findings).to_html())

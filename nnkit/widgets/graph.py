@@ -70,6 +70,7 @@ class GraphPanel(Panel):
         self.bench.listen({"plan"}, self._replan)
         self.bench.listen({"findings"}, lambda: self._redraw() if COLOURINGS[self._colouring] else None)
         self.bench.listen({"selection"}, self._mark)
+        self.bench.listen({"sought"}, self._reveal)
         self._redraw()
 
     def _forget(self) -> None:
@@ -172,6 +173,12 @@ class GraphPanel(Panel):
                 }
             self.refresh()
 
+    def _reveal(self) -> None:
+        """Unfolds the way to the selection, and moves there."""
+        if (shown := self._shown) and (selected := self._selected()):
+            self._choices.update((fold.key, True) for fold in folding.around(shown.tree, selected))
+            self._redraw(same=True, reveal=True)
+
     def render(self) -> object:
         search = tag("input", type="search", placeholder="Search nodes", aria_label="Search", value=self._query)
         position = self._matches.index(box_) + 1 if (box_ := self._selected()) in self._matches else 0
@@ -259,7 +266,7 @@ class GraphPanel(Panel):
 
     def still(self) -> Sequence[Block | None]:
         plan, shown = self.bench.plan, self._shown
-        picture = shown and Picture(shown.drawing.svg.encode(), f"graph of the {self.stage}")
+        picture = Picture(shown.drawing.svg.encode(), f"graph of the {self.stage}") if shown else None
         return [*(plan_notes(plan) if plan else ()), picture]
 
     @action
@@ -299,9 +306,8 @@ class GraphPanel(Panel):
         if not (by and matches and shown):
             return self._mark()
         target = matches[(matches.index(selected) + by) % len(matches) if selected in matches else min(by, 0)]
-        self._choices.update((fold.key, True) for fold in folding.around(shown.tree, target))
         self.bench.select(target)
-        self._redraw(same=True, reveal=True)
+        self._reveal()
 
     @action
     def unfold_all(self, open: bool) -> None:

@@ -165,7 +165,7 @@ class Inputs:
 
 def notebook_variables(kind: type[T]) -> dict[str, T]:
     """Those of one type, as "notebook: x"."""
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell = get_ipython()
     variables = list(shell.user_ns.items()) if shell else []
     return {f"notebook: {name}": value for name, value in variables if isinstance(value, kind) and name[0] != "_"}
 

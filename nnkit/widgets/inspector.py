@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from nnkit.analysis.scales import fetch_scaled
 from nnkit.compiler.plan import Step
 from nnkit.errors import Error
 from nnkit.frontends.source import SourceGraph, SourceNode
 from nnkit.ir import Node, Value
 from nnkit.ir.text import attributes
+from nnkit.runtime.profile import main_op
 from nnkit.runtime.session import Session
 from nnkit.views import units
 from nnkit.views.blocks import Block, Chip, Facts, Figures, Inline, Name, Note, Section, View, backend_chips
@@ -72,13 +74,13 @@ class InspectorPanel(Panel):
 
         def work(session: Session, inputs: Inputs) -> Block:
             try:
-                results = session.run(inputs.feed, fetch=[name], advance=False)
+                results, scale = fetch_scaled(session, inputs.feed, name)
             except Error as error:
                 return Section("Tensor", [Note(" ".join(str(error).split()), VERMILION)])
             again = name in getattr(results, "recomputed", ())
             note = Note("The plan fuses it away, so it was computed again on numpy.") if again else None
             return Section(
-                "Tensor", [Name(name, f"from {inputs.summary}"), note, tensor_view(results[name], width=_WIDTH)]
+                "Tensor", [Name(name, f"from {inputs.summary}"), note, tensor_view(results[name], "", _WIDTH, scale)]
             )
 
         def done(block: Block) -> None:
@@ -100,7 +102,7 @@ class InspectorPanel(Panel):
             return box("nk-stack nk-overview", self._overview(), hint("Click a node to inspect it."), finder)
         step = self._step(chosen)
         close = button("×", ("inspect", None), label="Close the inspector", look="nk-icon")
-        heading = row(tag("h3", chosen.title, class_="nk-spacer"), backend_chips([step and step.backend]), close)
+        heading = row(tag("h3", chosen.title, class_="nk-spacer"), backend_chips([step.backend] if step else []), close)
         kernel = folded("Kernel", lines(step.kernel), open=len(step.kernel) < 300) if step and step.kernel else None
         first, *rest = self._details(chosen, step)
         return box("nk-stack nk-node", heading, first, self._pin(chosen), rest, kernel, data_key="node")
@@ -124,7 +126,7 @@ class InspectorPanel(Panel):
         reasons = [
             Note(f"{units.counted(n, 'step')} not on {id}: {why}") for (id, why), n in fallbacks(plan).most_common(6)
         ]
-        ops = Counter(step.op for step in plan.steps).most_common(_MOST_NAMES)
+        ops = Counter(main_op(step.node) for step in plan.steps).most_common(_MOST_NAMES)
         return [
             Section(model.name, [plan_figures(plan)]),
             Section("Fallbacks", reasons) if reasons else None,
@@ -147,8 +149,8 @@ class InspectorPanel(Panel):
             where = Note("No step of the plan comes from it: the compiler folded it away.") if gone else None
         return [
             where,
-            Section("Source nodes", named) if named else None,
             tensor if fetched is chosen else None,
+            Section("Source nodes", named) if named else None,
             Section("Shapes and attributes", [Facts(self._facts(chosen))]),
         ]
 
@@ -159,9 +161,12 @@ class InspectorPanel(Panel):
             [c for c in profile.steps if (c.sources, c.steps[0].title) == (step.sources, step.title)] if profile else []
         )
         cost = max(costs, key=lambda cost: cost.steps[0].node is step.node, default=None)
-        figures = {f"{cost.share:.1%} of a run": units.duration(cost.seconds)} if cost else {"time; press Run": "–"}
+        figures = {f"{cost.share:.1%} of the time": units.duration(cost.seconds)} if cost else {"time; press Run": "–"}
         work = {"multiply-adds": units.amount(step.multiply_adds)} if step.multiply_adds else {}
-        return Figures(figures | (work or {"written": units.size(step.nbytes)}))
+        layers = self.bench.findings.get("comparison", {}).values()
+        errors = [layer.own_error for layer in layers if layer.counterpart in step.sources and layer.own_error]
+        error = {"own error": units.error(max(errors))} if errors else {}
+        return Figures(figures | (work or {"written": units.size(step.nbytes)}) | error)
 
     def _facts(self, chosen: Box) -> dict[str, object]:
         node = chosen.node
@@ -196,13 +201,6 @@ class InspectorPanel(Panel):
         pinned = config.op_backends.get(chosen.name, "")
         choices = {"": "no pin"} | {id: id for id in (*config.backends, pinned) if id}
         return labelled("Pin to", select("Pin to", "pin", choices, pinned))
-
-    @action
-    def inspect(self, name: str | None) -> None:
-        """Selects a source node or a tensor by its name, or with `None` nothing."""
-        if self.bench.model is None:
-            self.wait()
-        self.bench.select(name or None)
 
     @action
     def pin(self, id: str) -> None:

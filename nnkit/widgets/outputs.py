@@ -29,7 +29,7 @@ def forms(data: Any) -> list[str]:
 
 
 def first_scores(data: Array) -> Array:
-    return data.reshape(len(data) if data.ndim > 1 else 1, -1)[0]
+    return np.ravel(data[0] if data.ndim > 1 else data)
 
 
 def output_blocks(data: Any, form: str, model: Model, labels: Sequence[str]) -> list[Block | None]:

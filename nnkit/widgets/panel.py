@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -13,7 +14,8 @@ import traitlets
 from IPython.display import DisplayHandle, display
 from markupsafe import Markup
 
-from nnkit.views.blocks import Block, Note, View
+from nnkit.views.blocks import Block, Note, View, live_width
+from nnkit.views.chart import WIDE
 from nnkit.views.markup import tag
 from nnkit.views.palette import VERMILION
 from nnkit.widgets.bench import Bench, Topic
@@ -104,10 +106,12 @@ class Panel(Stilled, anywidget.AnyWidget):
     _css = static("panel.css", "graph.css", "workbench.css")
 
     html = traitlets.Unicode().tag(sync=True)
-    family = traitlets.Unicode().tag(sync=True)  # type: ignore[assignment]
+    family = traitlets.Unicode().tag(sync=True)
     """Names the static form that this widget hides."""
 
-    follows: ClassVar[Collection[Topic]] = ()
+    follows: ClassVar[tuple[Topic, ...]] = ()
+    _width = WIDE
+    """In pixels, as the browser last reported it."""
 
     def __init__(self, model: Any = None, feeds: Any = None, *, family: str = "", **options: Any) -> None:
         self.bench = model.bench if isinstance(model, Stilled) else Bench(model, feeds, **options)
@@ -129,8 +133,25 @@ class Panel(Stilled, anywidget.AnyWidget):
     @action
     def refresh(self) -> None:
         with self._rendering:
-            status = box("nk-status", progress(self.bench), problems(self.bench)) if self._alone else None
-            self.html = str(box(f"nk-{type(self).__name__.removesuffix('Panel').lower()}", status, self.render()))
+            self.html = contextvars.copy_context().run(self._html)
+
+    def _html(self) -> str:
+        live_width.set(self._width)
+        status = box("nk-status", progress(self.bench), problems(self.bench)) if self._alone else None
+        return str(box(f"nk-{type(self).__name__.removesuffix('Panel').lower()}", status, self.render()))
+
+    @action
+    def fit(self, width: int) -> None:
+        """Draws the charts this wide."""
+        self._width = max(width, 240)
+        self.refresh()
+
+    @action
+    def inspect(self, name: str | None) -> None:
+        """Selects a source node or a tensor by its name, or with `None` nothing."""
+        if self.bench.model is None:
+            self.wait()
+        self.bench.select(name or None)
 
     def handle(self, message: Mapping[str, Any], buffers: Sequence[Any] = ()) -> None:
         """Does what the browser asks. A file comes in pieces, and is the action's last argument once it is whole."""
@@ -142,7 +163,7 @@ class Panel(Stilled, anywidget.AnyWidget):
             if len(self._received) < message["size"]:
                 return
             args, self._received = [*args, bytes(self._received)], bytearray()
-        if method != self.refresh:
+        if method not in (self.refresh, self.fit):
             self.bench.dismiss()
         if not self.bench.attempt(lambda: method(*args)):
             self.send({"restore": True})  # the field still shows what was refused

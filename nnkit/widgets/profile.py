@@ -6,10 +6,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from nnkit.analysis.hardware import Peak
 from nnkit.runtime.profile import GROUPINGS, Profile
 from nnkit.views.blocks import Block, Note
-from nnkit.views.chart import WIDE
-from nnkit.views.plan import arena
+from nnkit.views.plan import arena, differences
 from nnkit.views.profile import breakdown_table, diff_view, profile_figures, profile_view, roofline, timeline
 from nnkit.widgets.forms import box, button, download, labelled, row, segments, select
 from nnkit.widgets.panel import Panel, action
@@ -30,6 +30,10 @@ class ProfilePanel(Panel):
     def _profile(self) -> Profile | None:
         return self.bench.findings.get("profile")
 
+    @property
+    def _peaks(self) -> dict[str, Peak]:
+        return self.bench.hardware.peaks if self.bench.hardware else {}
+
     def render(self) -> object:
         profile = self._profile
         if profile is None:
@@ -46,28 +50,27 @@ class ProfilePanel(Panel):
 
     def _body(self, profile: Profile) -> object:
         if self._view == "table":
-            return breakdown_table(profile.by(self._grouping), 300)
+            return breakdown_table(profile.by(self._grouping), 300, profile.plan.model.graph.scopes)
         if self._view == "timeline":
-            return timeline(profile.events)
+            return timeline(profile)
         if self._view == "arena":
             return arena(profile.plan) or Note("This plan has no arena.")
         if self._view == "roofline":
-            peaks = self.bench.hardware.peaks if self.bench.hardware else {}
-            picture = roofline(profile, peaks, WIDE) or Note("No step of this plan multiplies matrices.")
-            return [picture, None if peaks else row(button("Measure the roofs", "measure"))]
+            picture = roofline(profile, self._peaks) or Note("No step of this plan multiplies matrices.")
+            return [picture, None if self._peaks else row(button("Measure the roofs", "measure"))]
         others = {repr(other.plan.config): other for other in reversed(self.bench.profiles) if other is not profile}
         if not others:
             return Note("Change an option and profile again, to see which steps gain and lose.")
         chosen = self._other if self._other in others else next(iter(others))
+        texts = {key: differences(other.plan, profile.plan)[0] for key, other in others.items()}
         difference = others[chosen].diff(profile, self._grouping)
         return [
-            labelled("before", select("Before", "compare_with", list(others), chosen)),
+            labelled("before", select("Before", "compare_with", texts, chosen)),
             [*diff_view(difference).blocks],
         ]
 
     def still(self) -> Sequence[Block | None]:
-        peaks = self.bench.hardware and self.bench.hardware.peaks
-        return [profile_view(self._profile, peaks) if self._profile else Note("There is no profile yet.")]
+        return [profile_view(self._profile, self._peaks) if self._profile else Note("There is no profile yet.")]
 
     @action
     def profile(self) -> None:

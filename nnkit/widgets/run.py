@@ -10,6 +10,7 @@ import numpy as np
 from markupsafe import Markup
 
 from nnkit.analysis.labels import read_labels
+from nnkit.analysis.scales import Scale
 from nnkit.errors import InputError
 from nnkit.frontends.model import TensorSpec
 from nnkit.runtime.feedlist import made_up
@@ -17,6 +18,7 @@ from nnkit.views import units
 from nnkit.views.blocks import Block, Figures, Name, Note, Section
 from nnkit.views.diagram import shape_text
 from nnkit.views.markup import tag
+from nnkit.views.tensor import scale_facts
 from nnkit.widgets.forms import box, button, field, hint, labelled, row, segments, select, upload
 from nnkit.widgets.inputs import GIVEN, SAMPLE, Inputs, notebook_arrays
 from nnkit.widgets.outputs import as_photo, forms, output_blocks, thumbnail
@@ -65,9 +67,11 @@ class RunPanel(Panel):
         origins = dict.fromkeys([*inputs.origins(name), *notebook_arrays(spec)])
         picker = select(f"Source of {name}", ("choose", name), list(origins), inputs.origin(name))
         file = upload("Upload", f"Upload a photo or an array for {name}", ("read", name), "image/*,.npy,.npz,.pb")
-        typed = f"{value.dtype} {shape_text(value.shape)}" if hasattr(value, "shape") else spec.shape_text
+        typed = f"{value.dtype} {shape_text(value.shape)}" if isinstance(value, np.ndarray) else spec.shape_text
         body: list[object] = [Name(name, typed), row(picker, file)]
-        if photo:
+        if spec.scale:
+            body.append(hint(f"Quantised, with scale {units.number(spec.scale)} and zero point {spec.zero_point}."))
+        if photo and isinstance(value, np.ndarray):
             seen = photo.slot.fitted(photo.image, photo.how, inputs.sizes)
             pictures: object = [thumbnail(photo.image, _THUMBNAIL), "→", thumbnail(seen, _THUMBNAIL)]
             steps = [
@@ -95,8 +99,10 @@ class RunPanel(Panel):
         ]
 
     def _blocks(self, run: Run, name: str) -> list[Block | None]:
-        data = run.outputs[name]
-        return output_blocks(data, self._form(name, data), run.inputs.model, self.bench.labels)
+        data, model = run.outputs[name], run.inputs.model
+        form, scale = self._form(name, data), next((Scale.of(s) for s in model.outputs if s.name == name), None)
+        blocks = output_blocks(scale.real(data) if scale else data, form, model, self.bench.labels)
+        return [*blocks, Note("These are the real values."), scale_facts(data, scale)] if scale else blocks
 
     def _outputs(self, run: Run) -> list[object]:
         shown: list[object] = [self._summary(run)]

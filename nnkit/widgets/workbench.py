@@ -95,7 +95,7 @@ class Workbench(Stilled, ipywidgets.Box):  # type: ignore[misc]
     def outputs(self) -> Mapping[str, Any] | None:
         """Of the latest run."""
         self.wait()
-        return self.bench.latest and self.bench.latest.outputs
+        return self.bench.latest.outputs if self.bench.latest else None
 
     @property
     def errors(self) -> list[str]:

@@ -1,7 +1,7 @@
 // The graph's canvas: pan, zoom, clicks and search. It follows panel.js in one module.
 
 const DRAG = 4; // pixels; capturing the pointer any sooner would swallow clicks
-const LEGIBLE = 0.9; // a graph opens no smaller than this, even if it then does not fit
+const LEGIBLE = 0.8; // a graph that does not fit at this scale opens at its top
 
 function renderCanvas(model, root) {
   const canvas = root.querySelector(".nk-canvas");
@@ -19,7 +19,7 @@ function renderCanvas(model, root) {
   const fitting = () => Math.min(canvas.clientWidth / picture.width, canvas.clientHeight / picture.height, 1.15);
 
   function home() {
-    const at = centred(Math.max(fitting(), LEGIBLE));
+    const at = centred(fitting() < LEGIBLE ? 0.92 : fitting());
     const tooWide = picture.width * at.scale > canvas.clientWidth;
     return tooWide ? { ...at, x: picture.start - canvas.clientWidth / at.scale / 2 } : at;
   }

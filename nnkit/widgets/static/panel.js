@@ -2,6 +2,7 @@
 // An element with `data-do` names a Python action, and `data-args` holds that action's arguments.
 
 const CHUNK = 4 << 20; // Jupyter's server refuses a message of over 10 MB
+const PADDING = 14; // of a panel, in pixels
 const isTyped = (field) => field.matches("input[type=text], input[type=number], input[type=search]");
 
 /** Makes `live` look like `wanted`, keeping its nodes, so that focus, scrolling and half-typed text survive. */
@@ -95,6 +96,10 @@ function renderPanel({ model, el }) {
       send(button);
     } else if (button?.dataset.copy) copy(button, root.querySelector(button.dataset.copy));
     else if (target.closest("thead th")) sortBy(target.closest("th"));
+    else if (target.dataset.node) {
+      model.send({ action: "inspect", args: [JSON.parse(target.dataset.node)] });
+      root.closest(".nk-grid")?.querySelector(".nk-area-graph").scrollIntoView({ block: "nearest", behavior: "smooth" });
+    }
   });
   root.addEventListener("change", ({ target: field }) => {
     if (!field.dataset.do || field.type === "search") return;
@@ -107,10 +112,21 @@ function renderPanel({ model, el }) {
     if (root.querySelector("[data-notebook]")) model.send({ action: "refresh", args: [] }); // it may have new variables
   });
 
+  // Python draws the charts, so it must know the room that they have.
+  let reported = 0;
+  function measure() {
+    const width = Math.floor((root.clientWidth - 2 * PADDING) / 8) * 8;
+    if (width <= 0 || width === reported || !root.querySelector(".nk-chart")) return;
+    reported = width;
+    model.send({ action: "fit", args: [width] });
+  }
+  new ResizeObserver(measure).observe(root);
+
   function show() {
     const wanted = document.createElement("template");
     wanted.innerHTML = model.get("html");
     morph(root, wanted.content);
+    measure();
   }
   model.on("change:html", show);
   model.on("msg:custom", (message, buffers) => {
