@@ -12,6 +12,7 @@ PROMISES = {
     "3-compiler": ["fold_batch_norm", "interference"],
     "4-wrong-layer": ['First divergence at node "down/pool"', 'Backend "buggy" is the cause', 'node "log" (Log)'],
     "5-slow-layers": ["Time by scope", "Tuned config", "It reads [7 8 9 0 1 2 3 4 5 6]"],
+    "6-quantised": ["The worst layer is block/relu1", "the most saturated first", "real range"],
     "7-dask": ["The workers read [7 8 9 0 1 2 3 4 5 6]", "The same as in this process: True"],
 }
 

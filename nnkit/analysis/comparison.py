@@ -153,10 +153,18 @@ def _layers(pairing: Pairing, look: Look, own_errors: Mapping[str, float]) -> di
     for name, (error, largest) in look.distances.items():
         node = pairing.makers.get(name)
         theirs = pairing.their_makers.get(name) or pairing.their_makers.get(pairing.names[name])
-        made = (node.name, node.op_type) if node else (name, "input or constant")
-        figures = error, own_errors.get(name), largest, pairing.tolerance(look, name)
-        twin = theirs.name if theirs else None
-        layers[name] = Layer(name, *made, twin, backends.get(twin or ""), *figures, name in look.recomputed)
+        layers[name] = Layer(
+            tensor=name,
+            node=node.name if node else name,
+            op=node.op_type if node else "input or constant",
+            counterpart=theirs.name if theirs else None,
+            backend=backends.get(theirs.name) if theirs else None,
+            error=error,
+            own_error=own_errors.get(name),
+            largest_difference=largest,
+            tolerance=pairing.tolerance(look, name),
+            recomputed=name in look.recomputed,
+        )
     return layers
 
 

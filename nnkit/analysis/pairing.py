@@ -71,7 +71,7 @@ class Pairing:
 
         Integers that stand for the reference's floats are given as the real numbers.
         """
-        names = {name: self.names[name] for name in expected if name in self.names}
+        names = {name: theirs for name, theirs in self.names.items() if name in expected}
         seen = observe(session, feed, [*names.values(), *self._scales.needs(*names.values())])
         actual = {name: seen.fetched[theirs] for name, theirs in names.items() if theirs in seen.fetched}
         for name in actual:

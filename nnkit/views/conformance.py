@@ -10,7 +10,7 @@ _VERDICTS = ("passed", "refused", "failed")
 
 
 def conformance_view(result: Conformance) -> View:
-    counts = Counter((outcome.group, outcome.verdict) for outcome in result.outcomes)
+    counts: Counter[tuple[str, str]] = Counter((outcome.group, outcome.verdict) for outcome in result.outcomes)
     groups = dict.fromkeys(group for group, _ in counts)
     summary = Table(
         ["group", *(f">{verdict}" for verdict in _VERDICTS)],
