@@ -28,6 +28,7 @@ from nnkit.config import Config
 from nnkit.errors import Error
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.ir import Value
+from nnkit.ir.collector import collector_paused
 from nnkit.runtime.dispatch import Dispatcher
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
 from nnkit.runtime.planned import Planned
@@ -184,6 +185,7 @@ class Runner:
                 return part.parts or None
             return self.context.plans.get((owner, shapes)) or self._plan(part, owner, incoming, may_divide=True)
 
+    @collector_paused()
     def _plan(
         self, part: Part, owner: Part, incoming: Sequence[Datum], *, may_divide: bool = False
     ) -> Planned | Sequence[Part]:

@@ -15,6 +15,7 @@ from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.graphs import GraphReader, Namespace, opsets
 from nnkit.frontends.onnx.tensors import Storage
 from nnkit.frontends.ordering import CURE, check_complete
+from nnkit.ir.collector import collector_paused
 
 _NO_MODEL = "it is not an ONNX model, or it is damaged; nnkit.load takes what torch.onnx.export and its like write"
 _CUT_SHORT = "it is cut short; download or copy it again"
@@ -45,6 +46,7 @@ def read(proto: onnx.ModelProto, name: str, storage: Storage | None = None) -> M
         raise ModelError(f"it holds something that ONNX does not allow ({error!r}); {CURE}") from error
 
 
+@collector_paused()
 def _model(proto: onnx.ModelProto, name: str, storage: Storage) -> Model:
     reader = GraphReader(storage, proto.functions)
     graph = reader.graph(proto.graph, Namespace({"": 1} | opsets(proto.opset_import)))
