@@ -16,6 +16,8 @@ from nnkit.ir.primitives.movement import check_indices
 _MOST_SAMPLES = 1 << 16
 """Along one side of a box. Only a box far larger than any image needs more."""
 
+_BOXES_AT_ONCE = 128
+
 
 def _samples(start: float, length: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
     """Along one side of a box, [bins, samples, 2]: the indices and the weights of each sample's two neighbours."""
@@ -112,19 +114,33 @@ def max_roi_pool(g: Builder, x: Value, rois: Value, *, pooled_shape: Shape, spat
     return g.host(max_roi_pool, [x, rois], [(x.dtype, shape)])[0]
 
 
-def _survivors(lows: Array, highs: Array, order: Array, most: int, threshold: float) -> list[int]:
-    """Takes boxes in order, and with each drops the later ones that overlap it too much. Corners are [2, boxes]."""
-    (top, left), (bottom, right) = lows[:, order], highs[:, order]
-    areas = (bottom - top) * (right - left)
-    alive = np.ones(len(order), bool)
-    kept: list[int] = []
-    while len(kept) < most and alive.any():
-        best = alive.argmax()
-        kept.append(order[best])
-        height = np.maximum(np.minimum(bottom, bottom[best]) - np.maximum(top, top[best]), 0)
-        shared = height * np.maximum(np.minimum(right, right[best]) - np.maximum(left, left[best]), 0)
-        alive[shared / (areas + areas[best] - shared) > threshold] = alive[best] = False
-    return kept
+def _overlapping(a: Array, b: Array, threshold: float) -> tuple[Array, Array]:
+    """The pairs from two sets of corners, [4, boxes], that overlap too much. Most do not even touch."""
+    touching = (a[0, :, None] < b[2]) & (a[2, :, None] > b[0]) & (a[1, :, None] < b[3]) & (a[3, :, None] > b[1])
+    first, second = np.divmod(np.flatnonzero(touching), b.shape[1])
+    a, b = a.take(first, 1), b.take(second, 1)
+    shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod(0)
+    too_much = shared / ((a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared) > threshold
+    return first[too_much], second[too_much]
+
+
+def _survivors(corners: Array, order: Array, most: int, threshold: float) -> list[int]:
+    """Takes boxes in order, and drops each that overlaps one already taken too much, a block at a time."""
+    kept = order[:0]
+    for start in range(0, len(order), _BOXES_AT_ONCE):
+        if len(kept) >= most:
+            break
+        block = order[start : start + _BOXES_AT_ONCE]
+        if len(kept):
+            block = np.delete(block, _overlapping(corners.take(kept, 1), corners.take(block, 1), threshold)[1])
+        own = corners.take(block, 1)
+        first, second = _overlapping(own, own, threshold)
+        alive, later = [True] * len(block), first < second
+        for winner, loser in zip(first[later].tolist(), second[later].tolist()):  # in the order of the winners
+            if alive[winner]:
+                alive[loser] = False
+        kept = np.concatenate([kept, block[np.array(alive, bool)]])
+    return list(kept[: max(most, 0)].tolist())
 
 
 @onnx_op("NonMaxSuppression")
@@ -148,12 +164,12 @@ def non_max_suppression(
     require(0 <= overlap <= 1, "iou_threshold must be between 0 and 1, not {}", overlap)
     selected = []
     with np.errstate(all="ignore"):  # two boxes without area overlap by 0 / 0, which drops neither
-        for image, (corners, classes) in enumerate(zip(g.read(boxes), g.read(scores))):
-            a, b = corners.T[:2], corners.T[2:]
+        for image, (numbers, classes) in enumerate(zip(g.read(boxes), g.read(scores))):
+            a, b = numbers.T[:2], numbers.T[2:]
             a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
-            lows, highs = np.minimum(a, b), np.maximum(a, b)
+            corners = np.concatenate([np.minimum(a, b), np.maximum(a, b)])
             for label, row in enumerate(classes):
                 order = np.arange(len(row)) if least is None else np.flatnonzero(row > least)
                 order = order[np.argsort(-row[order], kind="stable")]
-                selected += [(image, label, box) for box in _survivors(lows, highs, order, most, overlap)]
+                selected += [(image, label, box) for box in _survivors(corners, order, most, overlap)]
     return g.constant(np.array(selected, INT64).reshape(-1, 3))

@@ -29,9 +29,9 @@ def test_max_roi_pool():
 
 
 @pytest.mark.parametrize("centred", [0, 1])
-@pytest.mark.parametrize("limits", [(1000, 0.3, None), (5, 0.0, 0.5), (0, 0.5, None), (5, 0.5, 99)])
+@pytest.mark.parametrize("limits", [(1000, 0.3, None), (5, 0.0, 0.5), (150, 0.8, None), (0, 0.5, None), (5, 0.5, 99)])
 def test_non_max_suppression_with_tied_scores(centred, limits):
     most, overlap, least = limits
-    boxes, scores = np.abs(rand(2, 60, 4)), rand(2, 3, 60).round(1)
+    boxes, scores = np.abs(rand(2, 400, 4)), rand(2, 3, 400).round(1)
     thresholds = [overlap], *[np.float32([least])] * bool(least)
     Op("NonMaxSuppression", boxes, scores, [most], *thresholds, center_point_box=centred).check()
