@@ -1,8 +1,9 @@
 """Turning floats that only stand for quantised numbers back into integers.
 
 A "QDQ" model wraps each float op in a dequantisation and a quantisation. Here a dequantisation sinks through the ops
-that only move or pick elements, until a product takes its integers or a quantisation undoes it. What is left of both
-becomes elementwise maths, which later passes move and fuse like any other.
+that only move or pick elements, until a product takes its integers or a quantisation undoes it. A quantisation rises
+through a concat, and lends its scale to the product before it. What is left of both becomes elementwise maths, which
+later passes move and fuse like any other.
 """
 
 import math
@@ -10,12 +11,18 @@ import math
 from nnkit.ir import Graph, Node, Value
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.primitives.integer import BYTES
-from nnkit.ir.quantisation import dequantize, integer_conv, integer_matmul
+from nnkit.ir.quantisation import dequantize, integer_conv, integer_matmul, quantize
 from nnkit.ir.recorder import decompose
 from nnkit.ir.rewrite import Pass, Rewriter, in_turn, rewrite
+from nnkit.passes.matching import as_scalar, scalar
 
 _MAX_DEPTH = 2**31 // 255**2
 """A longer sum might overflow int32, which the floats that the model asks for would not."""
+
+_PRODUCTS = ("integer_conv", "integer_matmul")
+
+_REACH = 8
+"""How many nodes a quantisation looks back through."""
 
 
 def _keeps_order(scale: Value) -> bool:
@@ -26,6 +33,10 @@ def _sink(g: Rewriter, node: Node, source: Node) -> Value | None:
     q, scale, zero = source.inputs
     if node.op == "transpose":
         q, scale, zero = (g.like(node, value) for value in source.inputs)
+    elif node.op == "pad":
+        if not (_keeps_order(scale) and zero.constant and zero.size == 1 and node.attrs["value"] == 0):
+            return None
+        q = g.like(node, q, value=zero.data.item())
     elif scale.size == zero.size == 1 and (node.op != "pool" or (node.attrs["kind"] == "max" and _keeps_order(scale))):
         q, scale, zero = g.like(node, q, *node.inputs[1:]), g.reshape(scale, ()), g.reshape(zero, ())
     else:
@@ -34,10 +45,50 @@ def _sink(g: Rewriter, node: Node, source: Node) -> Value | None:
     return dequantize(g, q, scale, zero)
 
 
-def _cancel(node: Node, source: Node) -> Value | None:
-    q, scale, zero = source.inputs
-    same = (scale.key, zero.key) == (node.inputs[1].key, node.inputs[2].key)
-    return q if same and scale.dtype == FLOAT32 and q.dtype.itemsize <= 2 and _keeps_order(scale) else None
+def _quantize(g: Rewriter, x: Value, scale: Value, zero: Value, reach: int = _REACH) -> Value | None:
+    """A cheaper way to quantise `x` with one scale, if there is any."""
+    if source := g.producer(x, "dequantize"):
+        q, old_scale, old_zero = source.inputs
+        same = all(_same_number(*pair) for pair in ((scale, old_scale), (zero, old_zero)))
+        return q if same and q.dtype.itemsize <= 2 else None
+    if reach and (join := g.producer(x, "concat", only_use=True)):
+        parts = [_quantize(g, part, scale, zero, reach - 1) or quantize(g, part, scale, zero) for part in join.inputs]
+        g.absorb(join)
+        return g.like(join, *parts)
+    step = float(scale.data.item())
+    steps = _divided(g, x, step, reach) if step != 1 and step > 2**-64 else None
+    return steps and quantize(g, steps, g.constant(1, FLOAT32), zero)
+
+
+def _same_number(a: Value, b: Value) -> bool:
+    if a.constant and b.constant and a.size == b.size == 1:
+        return a.dtype == b.dtype and bool(a.data.item() == b.data.item())
+    return a is b
+
+
+def _divided(g: Rewriter, x: Value, step: float, reach: int) -> Value | None:
+    """`x / step`, if `x` is an integer product's sums, scaled, biased and clipped. Then only constants are divided."""
+    node = g.producer(x, only_use=True)
+    if node is None or not reach:
+        return None
+    result = None
+    if node.op in ("transpose", "reshape"):
+        result = (inner := _divided(g, node.inputs[0], step, reach - 1)) and g.like(node, inner)
+    elif (found := as_scalar(node)) and found.op in ("mul", "add", "max", "min"):
+        for first, other in (found.operands, found.operands[::-1]):
+            if isinstance(first, Value) and result is None:
+                inner = _sums(g, first) if found.op == "mul" else _divided(g, first, step, reach - 1)
+                result = inner and g.map(found.op, inner, other / step)
+    if result:
+        g.absorb(node)
+    return result
+
+
+def _sums(g: Rewriter, x: Value) -> Value | None:
+    """`x`, if it is the sums of an integer product, as floats."""
+    cast = scalar(g, x, "cast")
+    product = cast and g.producer(cast.node.inputs[0])
+    return x if product and product.op in _PRODUCTS else None
 
 
 def _multiply(g: Rewriter, node: Node, source: Node) -> Value | None:
@@ -61,18 +112,20 @@ def _multiply(g: Rewriter, node: Node, source: Node) -> Value | None:
 
 
 def _use_integers(g: Rewriter, node: Node) -> Value | None:
+    if node.op == "quantize":
+        x, scale, zero = node.inputs
+        fits = x.dtype == FLOAT32 and _keeps_order(scale) and zero.size == 1
+        return _quantize(g, x, scale, zero) if fits else None
     source = g.producer(node.inputs[0], "dequantize")
     if source is None:
         return None
-    if node.op == "quantize":
-        return _cancel(node, source)
     return _multiply(g, node, source) if node.op in ("conv", "matmul") else _sink(g, node, source)
 
 
 def _run(graph: Graph) -> Graph:
     if graph.ops.isdisjoint(("quantize", "dequantize")):
         return graph
-    ops = ("transpose", "reshape", "slice", "gather", "pool", "quantize", "conv", "matmul")
+    ops = ("transpose", "reshape", "slice", "gather", "pad", "pool", "quantize", "conv", "matmul")
     return in_turn(
         graph,
         lambda graph: rewrite(graph, _use_integers, ops),

@@ -104,6 +104,11 @@ def _conv(g: Rewriter, node: Node) -> Value | None:
     return _own_padding(g, node, node.inputs[1].shape[:-2], 0)
 
 
+def _integer_conv(g: Rewriter, node: Node) -> Value | None:
+    _, w, zero, _ = node.inputs
+    return _own_padding(g, node, w.shape[:-2], zero.data.item()) if zero.constant else None
+
+
 def _pool(g: Rewriter, node: Node) -> Value | None:
     x, kind, window = node.inputs[0], node.attrs["kind"], node.attrs["window"]
     if not any(map(any, node.attrs["pads"])) and x.size:
@@ -140,6 +145,7 @@ _RULES: dict[str, Callable[[Rewriter, Node], Value | None]] = {
     "slice": _slice,
     "gather": _gather,
     "conv": _conv,
+    "integer_conv": _integer_conv,
     "pool": _pool,
     "matmul": _matmul,
     "attention": _attention,

@@ -92,3 +92,48 @@ def test_a_quantised_table_is_gathered_from_as_it_is():
     nodes = [node("DequantizeLinear", "table scale zero", "real"), node("Gather", "real ids", "y")]
     session = check(nodes, {"ids": np.array([7, 0, 7])}, ACTIVATION | {"table": integers(np.uint8, 30, 8)})
     assert session.plan.steps[0].node.inputs[0].dtype == np.uint8
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Identity", "Clip"])
+def test_requantising_a_product_takes_no_division(activation):
+    nodes = [
+        node("DequantizeLinear", "x scale zero", "a"),
+        node("Pad", "a pads", "padded"),
+        node("DequantizeLinear", "w_q w_scale", "w", axis=0),
+        node("DequantizeLinear", "bias_q w_scale", "bias", axis=0),
+        node("Conv", "padded w bias", "product"),
+        node(activation, "product low high" if activation == "Clip" else "product", "active"),
+        node("QuantizeLinear", "active scale zero", "y"),
+    ]
+    weights = {"w_q": integers(np.int8, 5, 4, 3, 3), "w_scale": rand(5) / 900, "bias_q": np.int32(rand(5) * 900)}
+    constants = ACTIVATION | weights | {"pads": [0, 0, 1, 2, 0, 0, 1, 0], "low": np.float32(-1), "high": np.float32(2)}
+    session = check(nodes, {"x": integers(np.uint8, 1, 4, 6, 5)}, constants)
+    (step,) = [step for step in session.plan.steps if step.op != "transpose"]
+    assert step.op == "integer_conv" and "div" not in step.title
+
+
+def test_a_concat_joins_integers_and_converts_only_the_parts_on_another_scale():
+    nodes = [
+        node("DequantizeLinear", "x scale zero", "a"),
+        node("DequantizeLinear", "x other zero", "b"),
+        node("Concat", "a b a", "c", axis=1),
+        node("QuantizeLinear", "c scale zero", "y"),
+    ]
+    session = check(nodes, {"x": integers(np.uint8, 3, 50)}, ACTIVATION | {"other": np.float32(0.07)})
+    assert [(step.op, step.node.output.dtype) for step in session.plan.steps] == [
+        ("elementwise", np.uint8),
+        ("concat", np.uint8),
+    ]
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize(("dtype", "size"), [(np.int8, 1), (np.int8, 21), (np.uint8, 2**15), (np.uint8, 2**15 + 1)])
+def test_the_place_of_an_extreme_byte_follows_the_rule_for_ties(dtype, size, op, last):
+    check([node(op, "x", "y", axis=1, select_last_index=last)], {"x": integers(dtype, 3, size, 2) | dtype(0x3E)})
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin"])
+def test_the_extreme_of_bytes_runs_on_numba(op):
+    session = check([node(op, "x axes", "y")], {"x": integers(np.int8, 3, 5, 7)}, {"axes": [0, 2]})
+    assert {step.backend for step in session.plan.steps} == {"numba"}

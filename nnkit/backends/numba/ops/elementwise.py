@@ -94,9 +94,16 @@ def _keeps_vectors(node: Node, value: Value, strides: Shape) -> bool:
     return inner in (0, 1) or 1 not in [stride for size, stride in zip(value.shape, strides) if size != 1]
 
 
+def _with_long_rows(value: Value, shape: Shape) -> View | None:
+    """A constant for a few channels, such as a picture's, repeated for a row of pixels so that it fills the vectors."""
+    if not (value.constant and len(shape) > 1 and 1 < value.size == value.shape[-1] < 16 and shape[-2] <= 4096):
+        return None
+    return View.of(np.tile(value.data, (shape[-2], 1)))
+
+
 @lowers("elementwise", refuses=lambda node: formula_refusal(node.attrs["formula"]), strides=_keeps_vectors)
 def _elementwise(schedule: Schedule, node: Node) -> str:
-    operands = [schedule.view(value) for value in node.inputs]
+    operands = [_with_long_rows(value, node.output.shape) or schedule.view(value) for value in node.inputs]
     return apply_formula(schedule, node.attrs["formula"], operands, schedule.view(node.output))
 
 

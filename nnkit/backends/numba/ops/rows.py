@@ -8,7 +8,7 @@ from typing import Any
 from nnkit.backends.numba.codegen.closures import microkernel
 from nnkit.backends.numba.kernels import rows as kernels
 from nnkit.backends.numba.kernels.tile import Operation
-from nnkit.backends.numba.ops.elementwise import launch_blocks
+from nnkit.backends.numba.ops.elementwise import apply_formula, launch_blocks
 from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, bits, extras, scaled
 from nnkit.backends.numba.ops.layers import Layer, Window, launch_grid
 from nnkit.backends.numba.ops.panels import panels_for
@@ -17,6 +17,7 @@ from nnkit.backends.numba.schedule import Schedule, ceil_div
 from nnkit.backends.numba.views import View
 from nnkit.ir import Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.formula import arg, cast
 
 _LONGEST_SUM = 256
 """More rows than this are combined in stages, which keeps rounding errors small and gives threads work."""
@@ -76,7 +77,11 @@ def _normalize(schedule: Schedule, node: Node) -> str:
 
 
 def _refuses_reduce(node: Node) -> str | None:
-    return "the epilogue of its reduce reads no other tensor" if node.extras else only_float32(node)
+    x = node.inputs[0]
+    if node.extras:
+        return "the epilogue of its reduce reads no other tensor"
+    floats_hold_it = node.attrs["kind"] in ("max", "min") and x.dtype.kind in "iu" and x.dtype.itemsize <= 2
+    return None if floats_hold_it and x.size else only_float32(node)
 
 
 @lowers("reduce", refuses=_refuses_reduce, strides=only_dense, epilogue=True)
@@ -89,6 +94,9 @@ def _reduce(schedule: Schedule, node: Node) -> str:
     axes = [(axis in node.attrs["axes"], size) for axis, size in enumerate(x.shape) if size != 1]
     runs = [(reduced, math.prod(size for _, size in run)) for reduced, run in itertools.groupby(axes, lambda a: a[0])]
     source, inner, left = schedule.view(x), 1, x.size // node.output.size
+    if x.dtype != FLOAT32:
+        apply_formula(schedule, cast(arg(0, x.dtype), FLOAT32), [source], source := schedule.temporary(x.shape))
+        formula = (node.epilogue or arg(0, x.dtype)).substitute([cast(UNCHANGED, x.dtype)])
     for reduced, size in reversed(runs if left > 1 else [(True, 1)]):
         if reduced:
             left //= size

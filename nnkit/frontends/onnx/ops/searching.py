@@ -8,7 +8,7 @@ from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.ops.constants import iota
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT32, INT64, is_float, widened
+from nnkit.ir.dtypes import FLOAT32, INT64, is_float, is_integer, widened
 from nnkit.ir.primitive import require, with_size
 
 
@@ -17,11 +17,24 @@ def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = Fals
     axis = g.axis(axis, x.rank)
     size = x.shape[axis]
     require(size, "axis {} of {} is empty", axis, x)
+    if is_integer(x.dtype) and size << 8 * x.dtype.itemsize <= 2**23:
+        return g.cast(_position_by_key(g, kind, x, axis, keep=keep, last=last), INT64)
     found = g.map("eq", x, g.reduce(kind, x, [axis]))
     found = found | g.map("isnan", x) if is_float(x.dtype) else found
     # Backends are at their fastest on float32, which counts exactly up to 2**24.
     places = g.where(found, iota(size, axis, x.rank, FLOAT32 if size <= 2**24 else INT64), 0 if last else size)
     return g.cast(g.reduce("max" if last else "min", places, [axis], keep=keep), INT64)
+
+
+def _position_by_key(g: Builder, kind: str, x: Value, axis: int, *, keep: bool, last: bool) -> Value:
+    """A float32 has room for a narrow integer and, as its fraction, the place. So one reduction finds both."""
+    size = x.shape[axis]
+    spacing = float(1 << (size - 1).bit_length())
+    rising = last == (kind == "max")  # whether a later place must have a larger key
+    places = iota(size, axis, x.rank, FLOAT32)
+    key = g.reduce(kind, g.cast(x, FLOAT32) + (places if rising else size - 1 - places) / spacing, [axis], keep=keep)
+    place = (key - g.map("floor", key)) * spacing
+    return place if rising else size - 1 - place
 
 
 @onnx_op("ArgMax")
