@@ -8,9 +8,15 @@ import pytest
 from onnx import helper, numpy_helper
 
 import nnkit
+from nnkit.backends.opencl.discovery import choose
 
 SHARED = Path(__file__).parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the outside test data in ../shared is absent")
+
+
+def require_opencl():
+    if isinstance(refusal := choose(None), nnkit.Refusal):
+        pytest.skip(str(refusal))
 
 
 def rand(*shape, seed=0, dtype=np.float32):

@@ -4,15 +4,9 @@ import itertools
 
 import pytest
 
-import nnkit
-from nnkit.backends.opencl.discovery import choose
 from nnkit.testing import GROUPS, check_backend
 from tests.mocks import DEVICE, assert_agrees, random_model, random_pins
-
-
-def require_opencl():
-    if isinstance(refusal := choose(None), nnkit.Refusal):
-        pytest.skip(str(refusal))
+from tests.support import require_opencl
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -19,7 +19,8 @@ from nnkit.backends.opencl.kernels.tensor import Weights
 from nnkit.errors import BackendUnavailableError
 from nnkit.ir import Array
 
-_MOST_COPIERS = 8
+_MOST_COPIERS = 6
+"""Python's threads wake one after another, so more of them finish no sooner."""
 _opened_in: list[int] = []
 """The process that first opened a device. No driver works in its forks."""
 

@@ -49,6 +49,11 @@ class Specs:
         return self.nvidia >= 80
 
     @property
+    def reads_host(self) -> bool:
+        """Whether kernels can use pinned memory by its address on the host (NVIDIA's unified addressing)."""
+        return self.has_tensor_cores and sys.platform == "linux"
+
+    @property
     def threads(self) -> int:
         """In a work-group: a power of two."""
         return min(256, 1 << self.largest_group.bit_length() - 1)

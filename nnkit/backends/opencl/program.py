@@ -27,7 +27,7 @@ class Program:
         """A limit on registers holds for a whole build."""
         return launch.kernels[0].registers if self.device.specs.nvidia else 0
 
-    def bind(self, launch: Launch, spaces: Mapping[str, cl.Buffer]) -> Bound:
+    def bind(self, launch: Launch, spaces: Mapping[str, cl.Buffer | np.uint64]) -> Bound:
         """The caller keeps the buffers alive, as well as this."""
         kernel = cl.Kernel(self.built[self._limit(launch)], launch.name)
         for position, argument in enumerate(launch.arguments):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nnkit.backends.base import Refusal
 from nnkit.backends.opencl.discovery import Specs
-from nnkit.backends.opencl.kernels import attention, maps, product, recurrent, rows, window, winograd
+from nnkit.backends.opencl.kernels import attention, convolution, maps, product, recurrent, rows, window, winograd
 from nnkit.backends.opencl.kernels.formulas import C_TYPES, spellings
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel
 from nnkit.ir import Node
@@ -26,7 +26,7 @@ def is_depthwise(node: Node) -> bool:
 def _conv(job: Job) -> Iterator[Kernel]:
     if is_depthwise(job.node):
         return window.depthwise(job)
-    return winograd.winograd(job) if winograd.applies(job) else product.implicit_product(job)
+    return winograd.winograd(job) if winograd.applies(job) else convolution.convolution(job)
 
 
 _GENERATORS: Mapping[str, Callable[[Job], Iterator[Kernel]]] = {
@@ -53,7 +53,7 @@ def generate(job: Job) -> list[Kernel]:
         return []
     if job.node.op in WEIGHTED and not job.node.inputs[0].size * job.node.inputs[1].size:
         return [maps.zeros(job)]
-    return list(_GENERATORS[job.node.op](job))
+    return list((maps.transfer if job.node.op == "transfer" else _GENERATORS[job.node.op])(job))
 
 
 def refusal(node: Node, specs: Specs) -> Refusal | None:

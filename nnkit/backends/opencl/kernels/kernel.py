@@ -16,7 +16,7 @@ from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.formulas import render
 from nnkit.backends.opencl.kernels.tensor import Index, Region, Tensor, widest
 from nnkit.ir import Node, Shape
-from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.dtypes import FLOAT32, DType
 from nnkit.ir.formula import Formula
 
 if TYPE_CHECKING:
@@ -121,11 +121,11 @@ class Job:
     def result(self) -> Result:
         return Result(self.outputs[0], self.node.epilogue, tuple(self.inputs[len(self.operands) :]))
 
-    def scratch(self, shape: Shape) -> Tensor:
+    def scratch(self, shape: Shape, stored: DType = FLOAT32) -> Tensor:
         """Floats that pass from one of this node's kernels to the next."""
         offset = self.scratch_bytes
-        self.scratch_bytes += ceil_div(math.prod(shape) * FLOAT32.itemsize, ALIGNMENT) * ALIGNMENT
-        return Tensor.dense(f"scratch{offset}", Region("scratch", offset), FLOAT32, shape)
+        self.scratch_bytes += ceil_div(math.prod(shape) * stored.itemsize, ALIGNMENT) * ALIGNMENT
+        return Tensor.dense(f"scratch{offset}", Region("scratch", offset), stored, shape)
 
     def for_each(
         self, kind: str, count: int, body: str, *tensors: Tensor, note: str = "", heavy: bool = False

@@ -16,15 +16,12 @@ from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.kernel import Kernel, ceil_div
 from nnkit.backends.opencl.kernels.tensor import Region, Tensor, Weights
 
-COUNTER_BYTES = 128
-"""A chain counts arrivals at the start of the "faults" buffer."""
-
 _RESIDENT = 1
 _MOST_TURNS = 4
 """With more work-groups to a unit than this, a kernel does better alone, when a unit overlaps several of them."""
 
 Argument = str | Weights | int
-"""A buffer, by the name of its space or by the weights in it, or an offset into one."""
+"""A buffer, by the name of its space or by the weights in it, or an offset into one. The mailbox is an address."""
 
 
 def _buffer(tensor: Tensor) -> str | Weights:
@@ -53,7 +50,7 @@ class Launch:
     @cached_property
     def arguments(self) -> list[Argument]:
         if self.is_chain:
-            return list(dict.fromkeys(["faults", *(_buffer(t) for kernel in self.kernels for t in kernel.tensors)]))
+            return list(dict.fromkeys(["arrivals", *(_buffer(t) for kernel in self.kernels for t in kernel.tensors)]))
         places = [tensor.place for tensor in self.kernels[0].tensors]
         return [item for place in places for item in (place if isinstance(place, Region) else [place])]
 
@@ -61,7 +58,7 @@ class Launch:
     def _entry(self) -> str:
         """The parameters and the body. Offsets are arguments here, so that equal layers share their code."""
         parameters = [
-            f"{'ulong' if isinstance(argument, int) else 'global uchar*'} a{position}"
+            f"{'ulong' if isinstance(argument, int) or argument == 'mailbox' else 'global uchar*'} a{position}"
             for position, argument in enumerate(self.arguments)
         ]
         lines = [_shared(max(kernel.local_bytes for kernel in self.kernels))]
@@ -70,7 +67,7 @@ class Launch:
         else:
             (kernel,), names = self.kernels, (f"a{position}" for position in itertools.count())
             pointers = [" + ".join(itertools.islice(names, 1 + isinstance(t.place, Region))) for t in kernel.tensors]
-            lines.append(_call(kernel, "get_group_id(0)", pointers))
+            lines.append(self._call(kernel, "get_group_id(0)", pointers))
         return f"({', '.join(parameters)}) {{\n" + "\n".join(lines) + "\n}"
 
     def _links(self) -> Iterator[str]:
@@ -88,10 +85,10 @@ class Launch:
             yield f"if (get_group_id(0) < {counts[link]}) {{"
             yield f"await_arrivals((global uint*)a0, {before});" * (link > 0)
             if kernel.groups <= self.groups:
-                yield _call(kernel, "get_group_id(0)", pointers)
+                yield self._call(kernel, "get_group_id(0)", pointers)
             else:
                 yield f"KEEP_ROLLED for (int group = get_group_id(0); group < {kernel.groups}; group += {self.groups})"
-                yield f"{{ {_call(kernel, 'group', pointers)} {'SYNC();' * bool(kernel.local_bytes)} }}"
+                yield f"{{ {self._call(kernel, 'group', pointers)} {'SYNC();' * bool(kernel.local_bytes)} }}"
             yield f"arrive((global uint*)a0, {total});\n}}"
 
     @cached_property
@@ -104,37 +101,41 @@ class Launch:
         linkage = "__attribute__((noinline))" if self.is_chain else "INLINE"
         for kernel in self.kernels:
             yield (
-                f"{linkage} void {kernel.name}(const uint group, local uint4* shared, {kernel.parameters}) {{\n"
+                f"{linkage} void {self._function(kernel)}(const uint group, local uint4* shared, {kernel.parameters})"
+                " {\n"
                 f"const uint lane = get_local_id(0);\n{kernel.body}\n}}"
             )
         yield f"kernel __attribute__((reqd_work_group_size({self.threads}, 1, 1))) void {self.name}{self._entry}"
 
+    def _function(self, kernel: Kernel) -> str:
+        """One program may hold a kernel both as a link and alone."""
+        return "link_" * self.is_chain + kernel.name
 
-def _call(kernel: Kernel, group: str, pointers: Iterable[str]) -> str:
-    typed = [f"({tensor.pointer})({pointer})" for tensor, pointer in zip(kernel.tensors, pointers)]
-    return f"{kernel.name}({group}, shared, {', '.join(typed)});"
+    def _call(self, kernel: Kernel, group: str, pointers: Iterable[str]) -> str:
+        typed = [f"({tensor.pointer})({pointer})" for tensor, pointer in zip(kernel.tensors, pointers)]
+        return f"{self._function(kernel)}({group}, shared, {', '.join(typed)});"
 
 
 def separately(kernels: Iterable[Kernel]) -> list[Launch]:
     return [Launch((kernel,), kernel.groups) for kernel in kernels]
 
 
+def is_slight(groups: int, threads: int, heavy: bool, specs: Specs) -> bool:
+    """Whether such a kernel does better as a link than alone."""
+    return specs.has_tensor_cores and not heavy and threads == specs.threads and groups <= _MOST_TURNS * specs.units
+
+
 def chained(kernels: Sequence[Kernel], specs: Specs) -> list[Launch]:
     """As few launches as pay on this device."""
     launches: list[Launch] = []
-
-    def is_slight(kernel: Kernel) -> bool:
-        fits = not kernel.heavy and kernel.threads == specs.threads and kernel.groups <= _MOST_TURNS * specs.units
-        return specs.has_tensor_cores and fits
-
-    for slight, group in itertools.groupby(kernels, is_slight):
+    for slight, group in itertools.groupby(kernels, lambda k: is_slight(k.groups, k.threads, k.heavy, specs)):
         chains: list[list[Kernel]] = []
         room = 0
         for kernel in group:
             weights = sum(isinstance(tensor.place, Weights) for tensor in kernel.tensors)
             if not chains or not slight or weights > room:
                 chains.append([])
-                room = specs.most_arguments - 3  # the three spaces
+                room = specs.most_arguments - 4  # the spaces
             chains[-1].append(kernel)
             room -= weights
         for chain in chains:

@@ -40,6 +40,13 @@ def _copy(job: Job, source: Tensor, result: Result, offset: str, width: int) -> 
     return _map(job, "copy", result, width, source.load("value", offset, width), source)
 
 
+def transfer(job: Job) -> Iterator[Kernel]:
+    """Between the arena and the host's mailbox."""
+    (x,), size = job.operands, job.node.output.size
+    x, result = x.view((size,), (1,)), Result(job.outputs[0].view((size,), (1,)))
+    yield _copy(job, x, result, "first", result.width(x))
+
+
 def view(job: Job) -> Iterator[Kernel]:
     """A reshape, transpose, slice or broadcast that the memory plan could not turn into a view."""
     (x,), result, attrs = job.operands, job.result, job.node.attrs

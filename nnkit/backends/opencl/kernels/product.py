@@ -1,4 +1,4 @@
-"""The tiled matrix product, which also runs convolutions: their left operand is read through the windows.
+"""The tiled matrix product, which also runs convolutions.
 
 A work-group walks along the summed axis. At each step it starts to fetch a later block of both operands into local
 memory, in chunks of 16 bytes, and multiplies the block that has just arrived: with `fma`, or on tensor cores.
@@ -12,7 +12,7 @@ import numpy as np
 
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, ceil_div, fill
 from nnkit.backends.opencl.kernels.maps import combine
-from nnkit.backends.opencl.kernels.tensor import Index, Tensor, Weights, coordinate, widest
+from nnkit.backends.opencl.kernels.tensor import Index, Tensor, Weights, widest
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile
 from nnkit.ir import Array
 from nnkit.ir.dtypes import FLOAT16, FLOAT32
@@ -261,7 +261,7 @@ class Product:
             threads,
             tile.local_bytes(problem),
             f"{tile}{', on tensor cores' * cores}",
-            heavy=tile.sums(problem) > 32,
+            heavy=tile.is_heavy(problem),
             registers=tile.registers(problem),
         )
 
@@ -282,31 +282,3 @@ def matrices(a: Tensor, b: Tensor, output: Tensor, precision: str = "float32") -
 def matmul(job: Job) -> Iterator[Kernel]:
     a, b = job.operands
     yield from matrices(a, b, job.outputs[0], job.node.attrs["precision"]).kernels(job, job.result)
-
-
-def implicit_product(job: Job) -> Iterator[Kernel]:
-    """A convolution with a row for each window, and a batch for each group of channels."""
-    (x, w), attrs, output = job.operands, job.node.attrs, job.outputs[0]
-    *window, channels, outputs = w.shape
-    groups, last, pixels = attrs["groups"], x.axes[-1], output.shape[:-1]
-    channel = f"batch * {channels} + {coordinate('k', (*window, channels), len(window))}"
-    column = (f"batch * {outputs // groups} + n", [last])
-
-    # The offset is a part that depends on the row plus one that depends on the term, so loops can hoist either.
-    corner: Index = [(coordinate("m", pixels, 0), [0])]
-    tap: Index = [(channel, [last])]
-    inside = ["true"]
-    for axis, (stride, dilation, (low, high)) in enumerate(zip(attrs["strides"], attrs["dilations"], attrs["pads"]), 1):
-        start = f"{coordinate('m', pixels, axis)} * {stride} - {low}"
-        shift = f"{coordinate('k', (*window, channels), axis - 1)} * {dilation}"
-        corner, tap = [*corner, (start, [axis])], [*tap, (shift, [axis])]
-        inside += [f"(uint)({start} + {shift}) < {x.shape[axis]}"] * bool(low or high)
-    if pixels == x.shape[:-1] and math.prod(window) == 1 and len(inside) == 1:
-        corner = [("m", range(last))]
-    offset = f"({x.offset(corner)}) + ({x.offset(tap)})"
-
-    sizes = groups, math.prod(pixels), outputs // groups, math.prod(window) * channels
-    right = w, w.offset([("k", range(last)), column])
-    index = [("m", range(last)), column]
-    product = Product(*sizes, x, offset, " && ".join(inside), channels, *right, index, attrs["precision"], groups > 1)
-    yield from product.kernels(job, job.result)

@@ -19,7 +19,7 @@ Index = Sequence[tuple[str, Iterable[int]]]
 
 
 class Region(NamedTuple):
-    """So many bytes into the "arena" of a run, its "faults", or the "scratch" memory that a step's kernels share."""
+    """So many bytes into a run's "arena", "faults" or "mailbox", or the "scratch" that a step's kernels share."""
 
     space: str
     offset: int

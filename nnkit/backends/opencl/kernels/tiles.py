@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.kernel import ceil_div, power_of_two
+from nnkit.backends.opencl.kernels.launches import is_slight
 
 WARP = 32
 
@@ -68,20 +69,18 @@ class Tile(NamedTuple):
         """In the registers of each thread."""
         return self.own_rows * self.own_columns // (WARP if problem.tensor_cores else 1)
 
+    def is_heavy(self, problem: Problem) -> bool:
+        return self.sums(problem) > 32
+
     def registers(self, problem: Problem) -> int:
-        return (
-            255
-            if self.sums(problem) > 64
-            else 168
-            if self.sums(problem) == 64 and self.threads(problem) <= 128
-            else 128
-        )
+        if self.sums(problem) > 64:
+            return 255
+        return 168 if self.sums(problem) == 64 and self.threads(problem) <= 128 else 128
 
     def __str__(self) -> str:
-        shared = f", sums shared by {self.slices} slices" * (self.slices > 1) + f", split {self.splits} ways" * (
-            self.splits > 1
-        )
-        return f"tile {self.rows}x{self.columns}x{self.depth}{shared}"
+        sliced = f", sums shared by {self.slices} slices" * (self.slices > 1)
+        split = f", split {self.splits} ways" * (self.splits > 1)
+        return f"tile {self.rows}x{self.columns}x{self.depth}{sliced}{split}"
 
 
 _OWN = {
@@ -126,24 +125,62 @@ def candidates(problem: Problem, specs: Specs) -> Iterator[Tile]:
                     yield tile
 
 
+class Costs(NamedTuple):
+    """In cycles of one compute unit."""
+
+    term: float
+    """A multiply-add."""
+    read: float
+    """Bringing one of its operands from local memory."""
+    byte: float
+    """Fetching into local memory."""
+    scrap: float
+    """Each element by which the fetch from a row falls short of 64 bytes."""
+    gather: float
+    """Fetching one element by itself."""
+    step: float
+    wait: float
+    """For a fetch, when no other is on its way."""
+    start: float
+    code: float
+    """Each multiply-add in a thread's unrolled step, which has to reach the instruction cache."""
+    output: float
+    slice: float
+    """For each output, one slice's part of it."""
+    split: float
+    """For each output, one split's part of it."""
+    launch: float
+    link: float
+
+
+# Without and with tensor cores: a least-squares fit to thousands of timed tiles on an H200.
+_COSTS = {
+    False: Costs(0.0096, 0.0078, 0.034, 0.035, 0.72, 13, 400, 2000, 2.5, 0.076, 0.013, 0.31, 12000, 2500),
+    True: Costs(0.0013, 0.0011, 0.024, 0.017, 0.34, 28, 290, 1500, 0.19, 0.048, 0.0019, 0.51, 13000, 3000),
+}
+
+
 def cycles(problem: Problem, tile: Tile, specs: Specs) -> float:
-    """A rough time on a GPU: a unit's share of the arithmetic or of the loads, or else the waits of one group."""
-    groups, steps, threads = tile.groups(problem), tile.steps(problem), tile.threads(problem)
-    own = tile.own_rows * tile.own_columns
-    terms = tile.rows * tile.columns * tile.depth
-    reads = (tile.own_rows + tile.own_columns) / own
-    multiply = terms * (1 / 1400 + reads / 100 if problem.tensor_cores else (1 + 2 * reads) / 160)
-    fetch = tile.stage_bytes(problem) / 48 + problem.gathered * tile.rows * tile.depth / 10
-    finish = tile.rows * tile.columns * (tile.slices / 16 + 1 / 8) + threads / 2
-    busy = steps * (math.hypot(multiply, fetch) + 30) + finish
-    waits = 1200 + steps * 500 / tile.ahead(problem) + 5 * tile.slices
-    resident = max(
-        1, min(65536 // (threads * (tile.sums(problem) + 56)), 228_000 // (tile.local_bytes(problem) + 1024))
-    )
+    """A rough time on a GPU: the work of one unit's groups, and the waits that they cannot hide from one another."""
+    cost, groups, steps = _COSTS[problem.tensor_cores], tile.groups(problem), tile.steps(problem)
+    threads, terms = tile.threads(problem), tile.rows * tile.columns * tile.depth
+    multiply = terms * (cost.term + cost.read * (1 / tile.own_rows + 1 / tile.own_columns))
+    scrap = tile.rows * max(0, 32 - tile.depth * (1 if problem.tensor_cores else 2))
+    fetch = tile.stage_bytes(problem) * cost.byte + scrap * cost.scrap
+    fetch += problem.gathered * tile.rows * tile.depth * cost.gather
+    finish = tile.rows * tile.columns * (cost.output + cost.slice * tile.slices * (tile.slices > 1))
+    busy = steps * (math.hypot(multiply, fetch) + cost.step) + finish
+    waits = cost.start + steps * cost.wait / tile.ahead(problem) + cost.code * terms / threads
+
+    if is_slight(groups, threads, tile.is_heavy(problem), specs):
+        resident, entry = 1, cost.link
+    else:
+        registers = threads * min(tile.registers(problem), tile.sums(problem) + 56)
+        resident, entry = max(1, min(65536 // registers, 228_000 // (tile.local_bytes(problem) + 1024))), cost.launch
     each = ceil_div(groups, specs.units)
-    total = max(each * busy + waits / 2, ceil_div(each, resident) * (waits + busy))
-    outputs = problem.batch * problem.rows * problem.columns
-    return total + (tile.splits > 1) * (4000 + tile.splits * outputs / (4 * specs.units))
+    parts = tile.splits * problem.batch * problem.rows * problem.columns
+    combining = entry + parts * cost.split / specs.units if tile.splits > 1 else 0
+    return entry + each * busy + ceil_div(each, resident) * waits + combining
 
 
 @lru_cache(maxsize=1024)
