@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+import archspec.cpu
 import loky
-import openvino
 
 from benchmarks import command, timing
 from benchmarks.error import relative_error
@@ -30,7 +30,7 @@ def runtime_names(args: argparse.Namespace) -> list[str]:
     """nnkit, then the peer that errors are measured against, then the others."""
     if args.suffix == ".tflite":
         return [NNKIT, LITERT]
-    return [NNKIT, ONNXRUNTIME, OPENVINO, *[OPENVINO_BF16] * args.openvino_bfloat16]
+    return [NNKIT, ONNXRUNTIME, *[OPENVINO] * args.openvino, *[OPENVINO_BF16] * args.openvino_bfloat16]
 
 
 def at_its_best(start: Callable[[Arrays | None], Runtime], workload: Workload, feeds: Arrays) -> Runtime:
@@ -115,6 +115,7 @@ def main() -> int:
     parser.add_argument("--threads", type=command.positive, help="for every runtime (default: all usable cores)")
     parser.add_argument("--batch", type=command.positive, help="in place of each model's own")
     parser.add_argument("--rounds", type=command.positive, default=6, help="turns for each runtime (default: 6)")
+    parser.add_argument("--no-openvino", dest="openvino", action="store_false", help="where it is not installed")
     parser.add_argument("--openvino-bfloat16", action="store_true", help="also show it; it never counts in the ratio")
     args = parser.parse_args()
     args.threads = args.threads or int(dict(args.option).get("threads", loky.cpu_count()))
@@ -125,10 +126,10 @@ def main() -> int:
     for workload in workloads:
         workload.build()
 
-    cpu = openvino.Core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+    cpu = archspec.cpu.host().name
     options = "".join(f", {name}={value}" for name, value in args.option)
     names = runtime_names(args)
-    peers = ["ai-edge-litert"] if LITERT in names else ["onnxruntime", "openvino"]
+    peers = ["ai-edge-litert"] if LITERT in names else ["onnxruntime", *["openvino"] * args.openvino]
     print(f"{cpu}, threads={args.threads}{options}; {command.versions('nnkit', 'numba', *peers)}")
     command.print_header(
         "model",

@@ -2,7 +2,8 @@
 
 `suite` holds the headline models at their usual sizes. `wide` checks that speed and accuracy carry over to other
 kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models.
-`tflite` and `tflite-wide` are to TFLite files what the first two are to ONNX files.
+`tflite` and `tflite-wide` are to TFLite files what `suite` and `wide` are to ONNX files. `untrained` is the suite with
+random weights, for machines with no network.
 """
 
 from collections.abc import Iterable
@@ -22,6 +23,11 @@ def suite_classifier(name: str, weights: str) -> Workload:
     return Workload(name, source, feeds.images, (224, 224), tolerance=SUITE_TOLERANCE)
 
 
+def untrained_classifier(name: str, architecture: str) -> Workload:
+    source = Export("untrained_classifier", "TorchScript", arguments=(architecture,))
+    return Workload(f"{name}-untrained", source, feeds.images, (224, 224), tolerance=SUITE_TOLERANCE)
+
+
 RESNET50 = suite_classifier("resnet50", "resnet50.a1_in1k")
 MINILM = Workload(
     "minilm", Download(feeds.MINILM, "onnx/model.onnx"), feeds.typed_text, (128,), tolerance=SUITE_TOLERANCE
@@ -35,6 +41,22 @@ SUITE = (
     suite_classifier("resnet18", "resnet18.a1_in1k"),
     RESNET50,
     MINILM,
+)
+
+UNTRAINED = (
+    SUITE[0],
+    untrained_classifier("mobilenetv3-small", "mobilenetv3_small_100"),
+    untrained_classifier("mobilenetv2", "mobilenetv2_100"),
+    untrained_classifier("efficientnet-b0", "efficientnet_b0"),
+    untrained_classifier("resnet18", "resnet18"),
+    untrained_classifier("resnet50", "resnet50"),
+    Workload(
+        "minilm-untrained",
+        Export("untrained_minilm", "TorchScript", outputs=("last_hidden_state",)),
+        feeds.random_text,
+        (128,),
+        tolerance=SUITE_TOLERANCE,
+    ),
 )
 
 WIDE = (
@@ -123,7 +145,14 @@ QUANTISED = (
     ),
 )
 
-GROUPS = {"suite": SUITE, "wide": WIDE, "quantised": QUANTISED, "tflite": TFLITE, "tflite-wide": TFLITE_WIDE}
+GROUPS = {
+    "suite": SUITE,
+    "untrained": UNTRAINED,
+    "wide": WIDE,
+    "quantised": QUANTISED,
+    "tflite": TFLITE,
+    "tflite-wide": TFLITE_WIDE,
+}
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
 
 

@@ -12,15 +12,18 @@ from benchmarks.models.workload import Arrays, Workload
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
-def export(source: Export, workload: Workload, path: Path) -> None:
+def network_of(source: Export, workload: Workload) -> nn.Module:
     torch.manual_seed(0)
     build = getattr(networks, source.network)
     if source.weights:
-        network = build(source.weights).eval()
-    else:
-        network = build().eval()
-        calibrate(network, workload.make_feeds(8, *workload.size))
+        return build(source.weights).eval()
+    network = build(*source.arguments).eval()
+    calibrate(network, workload.make_feeds(8, *workload.size))
+    return network
 
+
+def export(source: Export, workload: Workload, path: Path) -> None:
+    network = network_of(source, workload)
     feeds = workload.feeds(2, source.example_size)  # dynamo would take an axis of length 1 for a constant
     batch = {0: "batch"} if workload.open_batch else {}
     axes = {name: {**batch, **source.open_axes.get(name, {})} for name in feeds}

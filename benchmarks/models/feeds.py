@@ -96,6 +96,12 @@ def typed_text(batch: int, length: int) -> Arrays:
     return {**padded_text(batch, length), "token_type_ids": np.zeros((batch, length), np.int64)}
 
 
+def random_text(batch: int, length: int) -> Arrays:
+    """The same inputs with no tokenizer to download, for a model whose weights are random too."""
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+
 def file_bytes(batch: int, length: int) -> Arrays:
     """Magika's input: the bytes of a file whose type is wanted, here prose and JSON by turns."""
     files = [" ".join(SENTENCES), json.dumps([{"id": n, "text": text} for n, text in enumerate(SENTENCES)], indent=2)]

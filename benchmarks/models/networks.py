@@ -31,6 +31,16 @@ def timm_classifier(repo: str) -> nn.Module:
     return timm.create_model(f"hf-hub:{repo}", pretrained=True)
 
 
+def untrained_classifier(architecture: str) -> nn.Module:
+    return timm.create_model(architecture)
+
+
+def untrained_minilm() -> nn.Module:
+    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
+    model = transformers.BertModel(transformers.BertConfig(**sizes), add_pooling_layer=False)
+    return Adapter(model, lambda model, *inputs: model(*inputs).last_hidden_state)
+
+
 def shufflenet() -> nn.Module:
     return models.shufflenet_v2_x1_0()
 

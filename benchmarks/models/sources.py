@@ -95,6 +95,8 @@ class Export:
     outputs: tuple[str, ...] = ("logits",)
     open_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """The axes of each input to leave open, besides the batch."""
+    arguments: tuple[str, ...] = ()
+    """Those of a network that has no trained weights."""
     example_size: tuple[int, ...] | None = None
     """The size to trace with, if not the workload's own."""
 
