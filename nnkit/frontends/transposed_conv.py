@@ -9,7 +9,11 @@ import math
 from collections.abc import Sequence
 
 from nnkit.ir import Builder, Shape, Value
+from nnkit.ir.limits import require_memory
 from nnkit.ir.windows import Pads
+
+_BYTES_A_PHASE = 4096
+"""What its nodes weigh."""
 
 
 def transposed_conv(
@@ -32,6 +36,7 @@ def transposed_conv(
     # The cells, each one stride long, that the result touches.
     cells = [range(low // step, -(-(low + size) // step)) for (low, _), size, step in zip(pads, space, strides)]
     grid = (x.shape[0], *map(len, cells))
+    require_memory(phases * (math.prod(grid) * outputs * x.dtype.itemsize + _BYTES_A_PHASE), f"a stride of {strides}")
 
     def convolve(weights: Value, delays: Sequence[Sequence[int]]) -> Value:
         """Cell q gets, from each tap, the input at q less the tap's delay. The delays fall in equal steps."""

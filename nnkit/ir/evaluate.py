@@ -8,6 +8,7 @@ import numpy as np
 from nnkit.errors import ModelError
 from nnkit.ir.dtypes import Array, Shape
 from nnkit.ir.graph import SMALL, Graph, Node, Value
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import PRIMITIVES
 from nnkit.ir.scalar_ops import evaluate_formula
 
@@ -20,6 +21,8 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     """The node's outputs. They may be views of the inputs."""
     primitive = PRIMITIVES[node.op]
     count = len(node.operands)
+    if node.op not in ("broadcast", "slice", "transpose"):
+        require_memory(node.output.nbytes, node.output)
     if primitive.evaluate is None:
         from nnkit.ir.recorder import decomposition
 

@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+import numpy.typing as npt
+
 from nnkit.errors import LimitError
+from nnkit.ir.dtypes import Array
 
 MAX_NODES = 2_000_000
 """In a model, once the calls of its functions are expanded."""
@@ -31,3 +35,9 @@ def require_memory(nbytes: int, what: object) -> None:
             f"{what} needs {nbytes / 1e9:,.2f} GB of memory, but {available / 1e9:,.2f} GB is available; "
             "use smaller inputs, a smaller model or a larger machine"
         )
+
+
+def counting(count: int, dtype: npt.DTypeLike = np.int64) -> Array:
+    """0, 1, 2, ... for a count that comes from a model. It leaves room for a few arrays derived from them."""
+    require_memory(4 * 8 * count, f"a table of {count:,} numbers")
+    return np.arange(count, dtype=dtype)

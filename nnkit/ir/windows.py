@@ -1,11 +1,13 @@
 """Sliding windows over the spatial axes of a channels-last tensor, as convolution and pooling use them."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from nnkit.ir.dtypes import Array, Shape
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require
 
 Pads = tuple[tuple[int, int], ...]
@@ -32,6 +34,8 @@ def taps(x: Array, window: Shape, strides: Shape, dilations: Shape, pads: Pads, 
     """For each place in the window, a view of `x` that holds what every window sees there."""
     counts = window_counts(x.shape[1:-1], window, strides, dilations, pads)
     if any(map(any, pads)):
+        padded = [size + low + high for size, (low, high) in zip(x.shape[1:], pads)]
+        require_memory(math.prod((x.shape[0], *padded, x.shape[-1], x.itemsize)), f"padding by {pads}")
         x = np.pad(x, ((0, 0), *pads, (0, 0)), constant_values=border)
     cuts = [
         [slice(place * dilation, place * dilation + count * stride, stride) for place in range(width)]

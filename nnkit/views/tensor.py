@@ -88,7 +88,7 @@ def _maps(array: Array, channels_last: bool | None) -> Array:
     _, a, b, c = array.shape
     if channels_last is None:  # the two axes that are more alike in size are the picture's
         channels_last = abs(math.log(a / b)) < abs(math.log(b / c))
-    return np.moveaxis(array[0], -1 if channels_last else 0, 0)
+    return array[0, ...].transpose((2, 0, 1) if channels_last else (0, 1, 2))
 
 
 def _coloured(values: Array, scale: float) -> Array:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import Array, Shape
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require
 from nnkit.ir.windows import Pads, halves, same_pads, spans, window_counts
 
@@ -71,7 +72,7 @@ class Sliding:
     def positions(self) -> list[Array]:
         """For each axis, [windows, width]: where each tap falls in the input. Those in the padding are out of range."""
         return [
-            np.arange(count)[:, None] * stride + np.arange(width) * dilation - low
+            counting(count * width).reshape(count, width) // width * stride + np.arange(width) * dilation - low
             for count, width, stride, dilation, (low, _) in zip(
                 self.counts, self.window, self.strides, self.dilations, self.pads
             )

@@ -8,7 +8,7 @@ from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import check_choice, dtype_of
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, DType, Value
-from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, STRING, extremes, is_float, is_integer, widened
+from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, STRING, is_float, is_integer, widened
 from nnkit.ir.primitive import require
 
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -73,9 +73,8 @@ def convert(g: Builder, x: Value, dtype: DType, *, saturate: bool = True, round_
         x, largest = g.cast(x, wide), float(ml_dtypes.finfo(dtype).max)
         x = g.clip(x, -largest, largest) if saturate else x
     elif is_float(x.dtype) and bit_width(dtype) < 8:
-        # The standard leaves a float beyond the range undefined, and its test cases make it zero.
-        x, (low, high) = g.cast(x, wide), extremes(dtype)
-        x = g.where((x >= low) & (x <= high), x, 0)
+        # The standard leaves a float beyond the range undefined. Its test cases expect what ml_dtypes makes of one.
+        return g.host(bound(np.asarray, dtype=dtype), [g.cast(x, wide)], [(dtype, x.shape)])[0]
     return g.cast(x, dtype)
 
 

@@ -10,6 +10,7 @@ from nnkit.frontends.onnx.table import onnx_op
 from nnkit.frontends.source import Datum
 from nnkit.ir import Array, Builder, DType, Value
 from nnkit.ir.dtypes import BOOL, FLOAT32, INT64, STRING, accumulator, is_float
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require, with_size
 
 _CONSTANT_DTYPES = {
@@ -56,10 +57,10 @@ def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     first, last, step = g.item(start), g.item(limit), g.item(delta)
     require(step != 0, "delta must not be zero")
     if not is_float(start.dtype):
-        return Value.of(np.arange(len(range(first, last, step)), dtype=start.dtype) * step + first)
+        return Value.of(counting(len(range(first, last, step)), start.dtype) * step + first)
     require(np.isfinite([first, last, step]).all(), "there is no range from {} to {} by {}", first, last, step)
     count = max(math.ceil((last - first) / step), 0)
-    return Value.of((np.arange(count) * step + first).astype(accumulator(start.dtype)).astype(start.dtype))
+    return Value.of((counting(count) * step + first).astype(accumulator(start.dtype)).astype(start.dtype))
 
 
 @onnx_op("EyeLike")
@@ -70,4 +71,4 @@ def eye_like(g: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> V
 
 def iota(size: int, axis: int, rank: int, dtype: DType = INT64) -> Value:
     """0, 1, 2, ... along one axis of a tensor whose other axes have size 1."""
-    return Value.of(np.arange(size, dtype=dtype).reshape(with_size((1,) * rank, axis, size)))
+    return Value.of(counting(size, dtype).reshape(with_size((1,) * rank, axis, size)))

@@ -9,6 +9,7 @@ from nnkit.frontends.onnx.interpolation import cubic_taps, linear_taps, nearest_
 from nnkit.frontends.onnx.table import MICROSOFT, onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, is_float
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require
 
 _TAPS = {
@@ -56,6 +57,7 @@ def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0
     batch, _, *space = g.ints(size)
     rank = len(space)
     require(theta.shape == (batch, rank, rank + 1), "theta {} does not fit size {}", theta, g.ints(size))
+    require_memory(16 * math.prod(space) * (len(space) + 1), f"a grid of shape {space}")
     axes = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in space]
     points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(space)], -1)
     grid = g.constant(points.reshape(math.prod(space), rank + 1), theta.dtype) @ g.transpose(theta, (0, 2, 1))

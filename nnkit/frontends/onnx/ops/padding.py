@@ -8,6 +8,7 @@ from nnkit.frontends.onnx.attributes import check_choice, distinct_axes, sizes_i
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import BOOL, STRING
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require, with_size
 from nnkit.ir.windows import halves
 
@@ -41,6 +42,7 @@ def pad_with_copies(g: Builder, x: Value, pads: Pairs, mode: str) -> Value:
         size, (low, high) = x.shape[axis], (max(amount, 0) for amount in pair)
         if low or high:
             require(size, 'axis {} is empty, so mode "{}" has nothing to pad it with', axis, mode)
+            require_memory(8 * (low + size + high), f"padding by {pads}")
             places = np.pad(np.arange(size), (low, high), mode)  # type: ignore[call-overload]
             before = [_picked(g, x, places[:low], axis)] if low else []
             after = [_picked(g, x, places[-high:], axis)] if high else []

@@ -13,6 +13,7 @@ from nnkit.frontends.onnx.interpolation import cubic_far, cubic_near
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, DType, Shape, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT64, extremes, is_float
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require
 
 _TIE = 1e-6
@@ -47,7 +48,7 @@ class _Axis:
 
     def places(self) -> Array:
         """Where each output element lies in the input."""
-        index, last = np.arange(self.length, dtype=FLOAT64), self.size - 1
+        index, last = counting(self.length, FLOAT64), self.size - 1
         match self.transformation:
             case "pytorch_half_pixel" if self.length == 1:
                 return index

@@ -10,6 +10,7 @@ from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import widened
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require, with_size
 
 
@@ -81,7 +82,7 @@ def _cosine_window(
     """The sum of weights[k] * cos(k * angle), as the angle makes one turn."""
     count = g.item(size)
     require(count >= 0, "size {} is negative", count)
-    angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
+    angles = counting(count) * (2 * np.pi / max(count - (not periodic), 1))
     window = sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
     return g.cast(g.constant(window), dtype_of(output_datatype))
 
@@ -117,7 +118,7 @@ def mel_weight_matrix(
     first, last = 2595 * np.log10(1 + np.array(edges) / 700)
     mels = np.linspace(first, last, count + 2, endpoint=False)
     corners = (width + 1) * 700 * (10 ** (mels / 2595) - 1) // hertz
-    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(width // 2 + 1)[:, None]
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], counting(width // 2 + 1)[:, None]
     slope = np.where(bins < peak, peak - left, right - peak)
     triangles = np.maximum(1 - np.abs(bins - peak) / np.maximum(slope, 1), 0)
     return g.cast(Value.of(triangles), dtype_of(output_datatype))

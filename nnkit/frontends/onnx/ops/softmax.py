@@ -9,6 +9,7 @@ from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import INT32, INT64, accumulator
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require
 
 
@@ -32,7 +33,7 @@ def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
 def hardmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
     axis = g.axis(axis, x.rank)
     size = x.shape[axis]
-    places = g.constant(np.arange(size).reshape(size, *[1] * (x.rank - axis - 1)), INT32)
+    places = g.constant(counting(size).reshape(size, *[1] * (x.rank - axis - 1)), INT32)
     largest = g.map("eq", x, g.reduce("max", x, [axis])) | g.map("isnan", x)
     return g.cast(g.map("eq", places, g.reduce("min", g.where(largest, places, size), [axis])), x.dtype)
 
