@@ -1,5 +1,6 @@
 """Faults to plant: a backend with one wrong op, and a pass that changes one node's result."""
 
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -50,3 +51,16 @@ def wrong_pass(op, source):
         yield
     finally:
         deregister_pass("meddle")
+
+
+def slow_in_float32():
+    """A backend on which bfloat16 is plainly the faster."""
+
+    class Narrow(NumpyBackend):
+        precisions = frozenset({"float32", "bfloat16"})
+
+        def run(self, node, inputs):
+            time.sleep(0.005 * (node.attrs.get("precision") == "float32"))
+            return super().run(node, inputs)
+
+    return backend(Narrow, "narrow")

@@ -10,6 +10,7 @@ import pytest
 import nnkit
 from nnkit.compiler.heft import HOST, Task, heft
 from nnkit.plugin import Device, Executable, onnx_op
+from nnkit.runtime.runner import PLANS_AT_SIGHT
 from tests.mocks import DEVICE, Mock, chain, placed, random_model
 from tests.support import assert_close, make_model, node, rand
 
@@ -106,7 +107,7 @@ def test_while_shapes_keep_changing_nodes_follow_the_last_winner(mock, measured)
     mock("slow", delays={"neg": SLOW})
     mock("fast")
     session = measured(make_model([node("Neg", "x", "y")], {"x": rand(1)}, shapes={"x": ["n"]}), "slow", "fast")
-    for size in range(2, 12):
+    for size in range(2, PLANS_AT_SIGHT + 6):
         session.run(rand(size))
         assert placed(session) == [("neg", "fast")]
     assert "with other shapes" in session.plan.steps[0].why["fast"]

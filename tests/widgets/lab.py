@@ -13,7 +13,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 120
+PATIENCE = int(os.environ.get("LAB_PATIENCE", 120))
 """Seconds, for a machine that is busy with other work."""
 
 _SETTINGS = {
@@ -32,6 +32,53 @@ class NoChromium(Exception):
     pass
 
 
+class Screen:
+    """A cell's output, and what a user does to it. All else is the locator's."""
+
+    def __init__(self, locator):
+        self.area = locator
+
+    def __getattr__(self, name):
+        return getattr(self.area, name)
+
+    def __call__(self, selector, text=None):
+        return self.area.locator(selector, has_text=text)
+
+    def field(self, label):
+        return self.area.get_by_label(label, exact=True).and_(self("input, select"))
+
+    def press(self, *names):
+        for name in names:
+            self.area.get_by_role("button", name=name, exact=True).click()
+
+    def tab(self, name):
+        self.area.get_by_role("tab", name=name).click()
+        return Screen(self(f".nk-{name.lower()}"))
+
+    def choose(self, label, value):
+        self.field(label).select_option(value)
+
+    def type(self, label, text):
+        self.field(label).fill(text)
+        self.field(label).press("Enter")
+
+    def upload(self, label, name, data):
+        self.field(label).set_input_files({"name": name, "mimeType": "application/octet-stream", "buffer": data})
+
+    def download(self, button):
+        with self.area.page.expect_download() as started:
+            self.press(button)
+        return Path(started.value.path()).read_text(encoding="utf-8")
+
+    def node(self, name):
+        """A box of the graph, by a part of its tooltip."""
+        return self(".nk-item").filter(has=self.area.page.locator("title", has_text=name))
+
+    def shows(self, selector, *texts):
+        for text in texts:
+            expect(self(selector, text).first).to_be_visible()
+
+
 class Lab:
     def __init__(self, page, folder):
         self.page, self.folder = page, folder
@@ -44,15 +91,18 @@ class Lab:
         self.page.evaluate("async ([name, args]) => void await jupyterapp.commands.execute(name, args)", [name, args])
 
     def cell(self, code):
-        """Runs code as the notebook's only cell, and returns its output area."""
+        """Runs code as the notebook's only cell, and returns its output."""
         model = "jupyterapp.shell.currentWidget.content.widgets[0].model.sharedModel"
         self.page.evaluate(f"code => {model}.setSource(code)", code)
         self.command("notebook:run-all-cells")
         output = self.page.locator(".jp-NotebookPanel:visible .jp-OutputArea").first
-        assert not (failures := output.locator("[data-mime-type$=stderr]", has_text="Traceback").all_inner_texts()), (
-            failures
-        )
-        return output
+        failures = output.locator("[data-mime-type$=stderr]", has_text="Traceback").all_inner_texts()
+        assert not failures, failures
+        return Screen(output)
+
+    def explore(self, arguments="", before=""):
+        """A workbench, which the kernel knows as `w`."""
+        return self.cell(f"import nnkit\nimport numpy as np\n{before}\nw = nnkit.explore({arguments})\nw")
 
     def ask(self, expression):
         """The value of an expression in the kernel, which must be JSON."""
@@ -89,7 +139,7 @@ def _start_server(home, folder, token, stack):
     server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     stack.callback(server.wait)
     stack.callback(server.terminate)
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + 4 * PATIENCE
     while not list((home / "runtime").glob("jpserver-*-open.html")):
         assert server.poll() is None and time.monotonic() < deadline, (home / "server.log").read_text()
         time.sleep(0.2)
