@@ -1,7 +1,5 @@
 """The life of backends: made when a session lists them, set up when a plan uses them, released with their last user."""
 
-import os
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable
@@ -12,6 +10,7 @@ from nnkit.backends.base import Backend, Capability, Refusal
 from nnkit.backends.registry import registry
 from nnkit.config import Config
 from nnkit.errors import BackendUnavailableError, BackendWarning, ConfigError
+from nnkit.locks import fork_safe_lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,7 +49,7 @@ class Lease:
     def __init__(self, backend: Backend, identity: tuple[str, ...]) -> None:
         self.backend = backend
         self._identity = identity
-        self.turn = threading.RLock()
+        self.turn = fork_safe_lock()
         """Held while the backend starts, and while it works if it lacks `ASYNC_EXECUTION`."""
         self._tried = False
         self._refusal: Refusal | None = None
@@ -87,19 +86,7 @@ class Lease:
 
 
 _leases: weakref.WeakValueDictionary[Hashable, Lease] = weakref.WeakValueDictionary()
-_leases_lock = threading.RLock()
-
-
-def _unlock() -> None:
-    """After a fork, the threads that held turns are gone."""
-    global _leases_lock
-    _leases_lock = threading.RLock()
-    for lease in _leases.values():
-        lease.turn = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+_leases_lock = fork_safe_lock()
 
 
 def _lease(id: str, config: Config) -> Lease | Refusal:

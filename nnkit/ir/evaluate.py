@@ -1,6 +1,7 @@
 """Evaluating nodes on numpy. This is what the IR means; every backend is held to it."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +22,7 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     """The node's outputs. They may be views of the inputs."""
     primitive = PRIMITIVES[node.op]
     count = len(node.operands)
-    if node.op not in ("broadcast", "slice", "transpose"):
+    if node.op not in ("broadcast", "slice", "transpose") or node.output.nbytes > sys.maxsize:  # views take nothing
         require_memory(node.output.nbytes, node.output)
     if primitive.evaluate is None:
         from nnkit.ir.recorder import decomposition

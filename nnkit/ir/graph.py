@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ import numpy as np
 
 from nnkit.ir.dtypes import STRING, Array, DType, Shape
 from nnkit.ir.formula import Formula
+from nnkit.locks import fork_safe_lock
 
 if TYPE_CHECKING:
     from nnkit.ir.builder import Builder
@@ -26,7 +26,7 @@ SMALL = 64
 """A constant of at most this many elements is told from others by its contents, a larger one by its identity."""
 
 _DERIVED_LIMIT = 8
-_derived_lock = threading.Lock()
+_derived_lock = fork_safe_lock()
 
 active_builder: ContextVar[Builder] = ContextVar("active_builder")
 """The builder that the operators of `Value` add to."""

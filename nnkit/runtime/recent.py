@@ -1,8 +1,9 @@
 """A cache of compiled things that forgets the least recently used."""
 
-import threading
 from collections import OrderedDict
 from typing import Generic, TypeVar
+
+from nnkit.locks import fork_safe_lock
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -15,7 +16,7 @@ class Recent(Generic[K, V]):
         self._limit = limit
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
         self._bytes = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def get(self, key: K) -> V | None:
         with self._lock:

@@ -10,7 +10,6 @@ shapes that keep changing cheaper still. A stretch that mostly does not depend o
 from __future__ import annotations
 
 import operator
-import threading
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,6 +28,7 @@ from nnkit.errors import Error
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.ir import Value
 from nnkit.ir.collector import collector_paused
+from nnkit.locks import fork_safe_lock
 from nnkit.runtime.dispatch import Dispatcher
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
 from nnkit.runtime.planned import Planned
@@ -64,7 +64,7 @@ class Context:
             self.dispatch = Dispatcher(self.backends)
         self.plans: Recent[Hashable, Planned] = Recent(256 << 20)
         self.folds: Folds = {}
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
 
 
 class Division(NamedTuple):

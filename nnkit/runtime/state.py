@@ -1,12 +1,12 @@
 """What a model with variable tensors remembers from one run to the next."""
 
-import threading
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from nnkit.frontends.model import Model
 from nnkit.frontends.source import Datum
 from nnkit.ir import Value
+from nnkit.locks import fork_safe_lock
 from nnkit.runtime.interpreter import computed
 
 
@@ -15,7 +15,7 @@ class State:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.lock: AbstractContextManager[Any] = threading.Lock() if model.state else nullcontext()
+        self.lock: AbstractContextManager[Any] = fork_safe_lock() if model.state else nullcontext()
         """Held for a whole run that advances the state, so that none is lost."""
         self.values: dict[str, Datum] = {}
         self.reset()

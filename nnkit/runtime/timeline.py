@@ -2,16 +2,16 @@
 
 import json
 import os
-import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnkit.compiler.plan import Step
 from nnkit.errors import Error
+from nnkit.locks import fork_safe_lock
 from nnkit.runtime.record import Timing
 
-_writing = threading.Lock()
+_writing = fork_safe_lock()
 
 
 class Event(NamedTuple):

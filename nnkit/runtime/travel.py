@@ -1,10 +1,10 @@
 """A pickled session is its model and options. Where it lands, it is compiled once, however often it arrives."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nnkit.frontends.model import Model
+from nnkit.locks import fork_safe_lock
 from nnkit.runtime.recent import Recent
 
 T = TypeVar("T")
@@ -13,7 +13,7 @@ _LEAST_BYTES = 32 << 20
 
 # A worker drops a task's arguments when the task ends, so only this keeps a session alive until the next one.
 _arrived: Recent[str, Any] = Recent(1 << 30)
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def arrive(token: str, model: Model, make: Callable[[], T]) -> T:

@@ -39,7 +39,7 @@ def in_a_process(code):
     """
     program = textwrap.dedent(start) + textwrap.dedent(code)
     arguments = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", program]
-    child = subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=240)
+    child = subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
     assert (child.returncode, child.stderr) == (0, "")
 
 
@@ -70,9 +70,11 @@ def test_fork_and_spawn_work_after_a_run_and_while_another_thread_compiles():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             assert np.array_equal(pool.apply(run_once, (session, x)), y)
 
+        model = products()  # not in the thread: numpy's BLAS can hang if it is busy during a fork
+
         def compile_on():
             for rows in range(201, 10**6):
-                session.run(np.ones((rows % 100 + 201, WIDTH), np.float32)), nnkit.compile(products()).run(x)
+                session.run(np.ones((rows % 100 + 201, WIDTH), np.float32)), nnkit.compile(model).run(x)
                 if done:
                     break
 
