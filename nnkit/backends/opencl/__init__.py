@@ -43,7 +43,7 @@ class OpenCLBackend(Backend):
 
     def takes_strides(self, node: Node, value: Value, strides: Shape) -> bool:
         """Any kernel can follow any strides, but one that reads an element many times should read whole vectors."""
-        rereads = node.op in ("conv", "matmul", "attention", "pool") and value in node.operands
+        rereads = node.op.removeprefix("integer_") in ("conv", "matmul", "attention", "pool") and value in node.operands
         return not rereads or strides[-1] == 1 or value.shape[-1] < _FEW_CHANNELS
 
     def initialize(self) -> Refusal | None:

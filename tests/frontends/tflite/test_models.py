@@ -6,9 +6,11 @@ from PIL import Image
 
 import nnkit
 from tests.frontends.tflite.writer import on_litert, run
-from tests.support import SHARED, assert_close, needs_shared
+from tests.support import SHARED, assert_close, needs_shared, require_opencl
 
 pytestmark = needs_shared
+
+MODES = {"interpreted": {"disable_compile": True}, "numba": {}, "opencl": {"backends": ["opencl", "numpy"]}}
 
 
 def feed(model):
@@ -20,9 +22,11 @@ def feed(model):
     return (pixels.astype(int) - 128 * (spec.dtype == np.int8)).astype(spec.dtype)
 
 
-@pytest.mark.parametrize("options", [{"disable_compile": True}, {}], ids=["interpreted", "compiled"])
+@pytest.mark.parametrize("options", MODES.values(), ids=MODES)
 @pytest.mark.parametrize("path", sorted((SHARED / "tflite").glob("*.tflite")), ids=lambda path: path.stem)
 def test_a_model_is_as_near_to_one_of_literts_kernel_sets_as_they_are_to_each_other(path, options):
+    if "backends" in options:
+        require_opencl()
     session = nnkit.compile(path, **options)
     x = feed(session.model)
     (actual,) = run(session, [x])

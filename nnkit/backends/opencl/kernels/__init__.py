@@ -9,6 +9,7 @@ from nnkit.backends.opencl.kernels.formulas import C_TYPES, spellings
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel
 from nnkit.ir import Node
 from nnkit.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float
+from nnkit.ir.primitives.integer import BYTES
 from nnkit.ir.primitives.movement import VIEWS
 from nnkit.ir.primitives.products import WEIGHTED
 
@@ -26,7 +27,8 @@ def is_depthwise(node: Node) -> bool:
 def _conv(job: Job) -> Iterator[Kernel]:
     if is_depthwise(job.node):
         return window.depthwise(job)
-    return winograd.winograd(job) if winograd.applies(job) else convolution.convolution(job)
+    transformed = job.node.op == "conv" and winograd.applies(job)
+    return winograd.winograd(job) if transformed else convolution.convolution(job)
 
 
 _GENERATORS: Mapping[str, Callable[[Job], Iterator[Kernel]]] = {
@@ -37,7 +39,9 @@ _GENERATORS: Mapping[str, Callable[[Job], Iterator[Kernel]]] = {
     "gather": maps.gather,
     "resample": maps.resample,
     "matmul": product.matmul,
+    "integer_matmul": product.matmul,
     "conv": _conv,
+    "integer_conv": _conv,
     "pool": window.pool,
     "reduce": rows.reduce,
     "softmax": rows.softmax,
@@ -85,6 +89,8 @@ def _refusal_of_op(node: Node, specs: Specs) -> Refusal | None:
     if node.epilogue and op in ("elementwise", "concat", "recurrent"):
         return Refusal(f"its {op} takes no epilogue")
     if op in (*WEIGHTED, "attention", "recurrent") and dtype != FLOAT32 and (dtype != FLOAT16 or op == "recurrent"):
+        return Refusal(f"it has no {op} of {dtype}")
+    if op.startswith("integer_") and dtype not in BYTES:
         return Refusal(f"it has no {op} of {dtype}")
     needs_floats = op in ("softmax", "normalize") or kind == "mean"
     if (needs_floats and not is_float(dtype)) or (dtype == BOOL and kind in ("sum", "prod")):

@@ -52,7 +52,8 @@ def _implicit_product(job: Job, x: Tensor, w: Tensor, attrs: Mapping[str, Any]) 
     sizes = groups, math.prod(pixels), outputs // groups, math.prod(window) * channels
     right = w, w.offset([("k", range(last)), column])
     index = [("m", range(last)), column]
-    product = Product(*sizes, x, offset, " && ".join(inside), channels, *right, index, attrs["precision"], groups > 1)
+    left = x, offset, " && ".join(inside), channels
+    product = Product(*sizes, *left, *right, index, job.precision, groups > 1, job.operands[2:])
     yield from product.kernels(job, job.result)
 
 
@@ -87,7 +88,7 @@ def _unfolding(job: Job) -> Iterator[Kernel]:
 
 def unfolding_pays(job: Job) -> bool:
     """It does for a large window over a few channels, such as a photo's, given pixels to keep the device busy."""
-    (x, w), pixels = job.operands, math.prod(job.outputs[0].shape[:-1])
+    (x, w, *_), pixels = job.operands, math.prod(job.outputs[0].shape[:-1])
     *rows, taps, channels, _ = w.shape
     plain = job.node.attrs["groups"] == 1 and isinstance(w.place, Weights) and x.stored == FLOAT32
     copied = math.prod(x.shape[:-2]) * job.outputs[0].shape[-2] * (taps * channels + 8) * FLOAT32.itemsize
@@ -96,5 +97,5 @@ def unfolding_pays(job: Job) -> bool:
 
 
 def convolution(job: Job) -> Iterator[Kernel]:
-    x, w = job.operands
+    x, w, *_ = job.operands
     return _unfolding(job) if unfolding_pays(job) else _implicit_product(job, x, w, job.node.attrs)

@@ -118,11 +118,15 @@ class Job:
         return self.inputs[: len(self.node.operands)]
 
     @property
+    def precision(self) -> str:
+        return str(self.node.attrs.get("precision", "float32"))
+
+    @property
     def result(self) -> Result:
         return Result(self.outputs[0], self.node.epilogue, tuple(self.inputs[len(self.operands) :]))
 
     def scratch(self, shape: Shape, stored: DType = FLOAT32) -> Tensor:
-        """Floats that pass from one of this node's kernels to the next."""
+        """Numbers that pass from one of this node's kernels to the next."""
         offset = self.scratch_bytes
         self.scratch_bytes += ceil_div(math.prod(shape) * stored.itemsize, ALIGNMENT) * ALIGNMENT
         return Tensor.dense(f"scratch{offset}", Region("scratch", offset), stored, shape)

@@ -9,7 +9,6 @@ from nnkit.backends.memory import Location, dense_strides
 from nnkit.backends.opencl.kernels.formulas import number, spell
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, fill
 from nnkit.backends.opencl.kernels.tensor import Tensor, coordinate, widest
-from nnkit.ir.dtypes import FLOAT32
 
 
 def _map(job: Job, kind: str, result: Result, width: int, compute: str, *inputs: Tensor) -> Kernel:
@@ -143,8 +142,8 @@ def combine(job: Job, parts: Tensor, result: Result, op: str = "add") -> Kernel:
     width, size = result.width(limit=4), math.prod(result.output.shape)
     flat = parts.view((parts.shape[0], size), dense_strides((parts.shape[0], size)))
     lines = itertools.chain(
-        [flat.load("value", "first", width), f"EACH(part, {flat.shape[0] - 1}) {{ float more[{width}];"],
+        [flat.load("value", "first", width), f"EACH(part, {flat.shape[0] - 1}) {{ {flat.type} more[{width}];"],
         [flat.load("more", f"first + (part + 1) * {size}", width)],
-        [f"EACH(e, {width}) value[e] = {spell(op, FLOAT32, 'value[e]', 'more[e]')}; }}"],
+        [f"EACH(e, {width}) value[e] = {spell(op, flat.stored, 'value[e]', 'more[e]')}; }}"],
     )
     return _map(job, "combine", result, width, "\n".join(lines), flat)

@@ -17,11 +17,15 @@
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
-#define PACK(four) (float4)((four)[0], (four)[1], (four)[2], (four)[3])
-#define UNPACK(four, vector) { const float4 v = vector; four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w; }
+typedef float number;  // what a product sums; an integer kernel declares both again
+typedef float4 number4;
+#define PACK(four) (number4)((four)[0], (four)[1], (four)[2], (four)[3])
+#define UNPACK(four, vector) { const number4 v = vector; four[0] = v.x, four[1] = v.y, four[2] = v.z, four[3] = v.w; }
 // Where a chunk lies in a block with CHUNKS to a row, so that the same chunk of eight rows is in eight sets of banks.
 #define SWIZZLED(row, chunk) ((row) * CHUNKS + ((chunk) ^ (uint)(row) % 8 / (CHUNKS < 8 ? 8 / CHUNKS : 1)))
 #define FLOORED(rest, divisor) ((rest) != 0 && ((rest) < 0) != ((divisor) < 0) ? (rest) + (divisor) : (rest))
+
+INLINE int wrapping_fma(int a, int b, int c) { return (uint)a * (uint)b + (uint)c; }
 
 INLINE ulong whole_power(ulong base, ulong exponent) {
     ulong result = 1;

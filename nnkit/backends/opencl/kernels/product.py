@@ -2,10 +2,11 @@
 
 A work-group walks along the summed axis. At each step it starts to fetch a later block of both operands into local
 memory, in chunks of 16 bytes, and multiplies the block that has just arrived: with `fma`, or on tensor cores.
+Quantised bytes lose their zero points and become 32-bit integers as they are fetched.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,14 +16,14 @@ from nnkit.backends.opencl.kernels.maps import combine
 from nnkit.backends.opencl.kernels.tensor import Index, Tensor, Weights, widest
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile
 from nnkit.ir import Array
-from nnkit.ir.dtypes import FLOAT16, FLOAT32
+from nnkit.ir.dtypes import FLOAT16, FLOAT32, INT32
 
 _PRODUCT = """
     const int n0 = group % TILES_N * COLUMNS, m0 = group / TILES_N % TILES_M * ROWS;
     const int batch = group / (TILES_N * TILES_M) % BATCH, split = group / (TILES_N * TILES_M * BATCH);
     const uint worker = lane / WORKER;
     const int across = worker % ACROSS, down = worker / ACROSS % DOWN, slice = worker / (ACROSS * DOWN);
-    float sum[HELD_ROWS][PIECES][PIECE];
+    number sum[HELD_ROWS][PIECES][PIECE];
     EACH(i, HELD_ROWS) EACH(j, PIECES) EACH(e, PIECE) sum[i][j][e] = 0;
 
     KEEP_ROLLED for (int step = -AHEAD; step < STEPS; step++) {
@@ -60,12 +61,12 @@ _PRODUCT = """
 _FMA = """
     EACH(turn, CHUNKS / SLICES) {
         const int chunk = turn * SLICES + slice;
-        float a[HELD_ROWS][4];
-        EACH(i, HELD_ROWS) UNPACK(a[i], ((local float4*)left)[SWIZZLED(down + i * DOWN, chunk)]);
+        number a[HELD_ROWS][4];
+        EACH(i, HELD_ROWS) UNPACK(a[i], ((local number4*)left)[SWIZZLED(down + i * DOWN, chunk)]);
         EACH(k, 4) EACH(j, PIECES) {
-            float b[4];
-            UNPACK(b, ((local float4*)right)[(chunk * 4 + k) * (COLUMNS / 4) + across + j * ACROSS]);
-            EACH(i, HELD_ROWS) EACH(e, 4) sum[i][j][e] = fma(a[i][k], b[e], sum[i][j][e]);
+            number b[4];
+            UNPACK(b, ((local number4*)right)[(chunk * 4 + k) * (COLUMNS / 4) + across + j * ACROSS]);
+            EACH(i, HELD_ROWS) EACH(e, 4) sum[i][j][e] = $fma(a[i][k], b[e], sum[i][j][e]);
         }
     }
 """
@@ -98,18 +99,18 @@ _FROM_REGISTERS = """
     EACH(j, PIECES) EACH(i, HELD_ROWS) EACH(part, PIECE / WIDTH) {
         const int m = m0 + $row, n = n0 + $column + part * WIDTH;
         if ((M % ROWS == 0 || m < M) && (N % COLUMNS == 0 || n < N)) {
-            const float* total = sum[i][j] + part * WIDTH;
+            const number* total = sum[i][j] + part * WIDTH;
             $store
         }
     }
 """
 
 _THROUGH_LOCAL_MEMORY = """
-    local float* sums = (local float*)shared;
+    local number* sums = (local number*)shared;
     SYNC();
     EACH(i, HELD_ROWS) EACH(j, PIECES) EACH(part, PIECE / 4) {
         const int row = $row, column = $column + part * 4;
-        *(local float4*)(sums + (slice * ROWS + row) * (COLUMNS + 4) + column) = PACK(sum[i][j] + part * 4);
+        *(local number4*)(sums + (slice * ROWS + row) * (COLUMNS + 4) + column) = PACK(sum[i][j] + part * 4);
     }
     SYNC();
     for (uint item = lane * WIDTH; item < ROWS * COLUMNS; item += THREADS * WIDTH) {
@@ -117,7 +118,7 @@ _THROUGH_LOCAL_MEMORY = """
         if (m < M && n < N) {
             $vector all = 0;
             EACH(s, SLICES) all += *(local $vector*)(sums + (s * ROWS + row) * (COLUMNS + 4) + column);
-            const float total[WIDTH] = {$elements};
+            const number total[WIDTH] = {$elements};
             $store
         }
     }
@@ -156,6 +157,8 @@ class Product:
     precision: str = "float32"
     grouped: bool = False
     """Whether the right operands lie side by side, rather than one after another."""
+    zeros: Sequence[Tensor] = ()
+    """Of an integer product: the zero point of the left operand, and that of each column or of all."""
 
     def kernels(self, job: Job, result: Result) -> Iterator[Kernel]:
         packable = (
@@ -169,7 +172,7 @@ class Product:
         def tiled(tile: Tile) -> list[Kernel]:
             if tile.splits == 1:
                 return [self._kernel(job, problem, tile, result, self.index)]
-            parts = job.scratch((tile.splits, *result.output.shape))
+            parts = job.scratch((tile.splits, *result.output.shape), INT32 if self.zeros else FLOAT32)
             index = [("split", [0]), *[(text, [axis + 1 for axis in axes]) for text, axes in self.index]]
             return [self._kernel(job, problem, tile, Result(parts), index), combine(job, parts, result)]
 
@@ -184,7 +187,7 @@ class Product:
         return as_wanted and operand.vector(widest(run, operand.lanes)) == operand.lanes
 
     def _fetch(
-        self, operand: Tensor, run: int, cores: bool, locate: Callable[[str], str], offset: str, valid: str
+        self, operand: Tensor, run: int, cores: bool, locate: Callable[[str], str], offset: str, valid: str, zero: str
     ) -> str:
         """Statements that fill the chunk at `target`. `locate(e)` declares the position of its element e."""
         if self._is_raw(operand, run, cores):
@@ -193,10 +196,11 @@ class Product:
         count = 8 if cores else 4
         width = widest(run, count)
         read = operand.load("value + part", offset, width, "valid")
+        read += f" if (valid) EACH(e, {width}) value[part + e] -= {zero};" if zero else ""
         halves = ", ".join(f"two_halves(value[{e}], value[{e + 1}])" for e in range(0, 8, 2))
-        floats = f"{operand.rounding('value', 4, self.precision)} *(local float4*)target = PACK(value);"
+        floats = f"{operand.rounding('value', 4, self.precision)} *(local number4*)target = PACK(value);"
         return (
-            f"float value[{count}];\nUNROLL for (int part = 0; part < {count}; part += {width}) "
+            f"number value[{count}];\nUNROLL for (int part = 0; part < {count}; part += {width}) "
             f"{{ {locate('part')} const bool valid = {valid}; {read} }}\n"
             + (f"*target = (uint4)({halves});" if cores else floats)
         )
@@ -212,7 +216,8 @@ class Product:
         right = self.right.in_halves() if self.precision == "float16" else self.right
         locate = "const int k = k0 + chunk / (COLUMNS / 4), n = n0 + chunk % (COLUMNS / 4) * 4 + {};".format
         valid = "(WHOLE_DEPTH || k < K) && (N % COLUMNS == 0 || n < N)"
-        return right, self._fetch(right, self.columns, cores, locate, self.right_offset, valid)
+        zero = self.zeros[1].element(f"{self.index[-1][0]} + e") if self.zeros else ""
+        return right, self._fetch(right, self.columns, cores, locate, self.right_offset, valid, zero)
 
     def _kernel(self, job: Job, problem: Problem, tile: Tile, result: Result, index: Index) -> Kernel:
         cores, threads, steps = problem.tensor_cores, tile.threads(problem), tile.steps(problem)
@@ -220,6 +225,7 @@ class Product:
         right, fetch_right = self._fetch_right(cores)
         locate = f"const int k = k0 + chunk * {chunk} + {{}};".format
         valid = f"(WHOLE_DEPTH || k < K) && {self.left_inside}"
+        zero = self.zeros[0].element("0") if self.zeros else ""
         rows_first = self.left.strides[-1] != 1 or self.run < chunk  # whichever way neighbours read nearer memory
 
         if cores:
@@ -231,7 +237,7 @@ class Product:
             _FROM_REGISTERS if tile.slices == 1 else _THROUGH_LOCAL_MEMORY,
             row=row,
             column=column,
-            vector=f"float{width if width > 1 else ''}",
+            vector=f"{'int' if self.zeros else 'float'}{width if width > 1 else ''}",
             elements=", ".join(f"all.s{e}" for e in range(width)) if width > 1 else "all",
             store=result.store("total", index, width),
         )
@@ -248,15 +254,15 @@ class Product:
             WHOLE_DEPTH=steps * tile.splits * tile.depth == self.depth,
             fetched_row="lane % (THREADS / CHUNKS)" if rows_first else "lane / CHUNKS",
             fetched_chunk="lane / (THREADS / CHUNKS)" if rows_first else "lane % CHUNKS",
-            fetch_left=self._fetch(self.left, self.run, cores, locate, self.left_offset, valid),
+            fetch_left=self._fetch(self.left, self.run, cores, locate, self.left_offset, valid, zero),
             fetch_right=fetch_right,
-            multiply=fill(_MMA if cores else _FMA),
+            multiply=fill(_MMA if cores else _FMA, fma="wrapping_fma" if self.zeros else "fma"),
             finish=finish,
         )  # fmt: skip
         return Kernel(
             "product",
-            body,
-            (self.left, right, *result.tensors),
+            "typedef int number;\ntypedef int4 number4;\n" * bool(self.zeros) + body,
+            (self.left, right, *self.zeros, *result.tensors),
             tile.groups(problem),
             threads,
             tile.local_bytes(problem),
@@ -280,5 +286,5 @@ def matrices(a: Tensor, b: Tensor, output: Tensor, precision: str = "float32") -
 
 
 def matmul(job: Job) -> Iterator[Kernel]:
-    a, b = job.operands
-    yield from matrices(a, b, job.outputs[0], job.node.attrs["precision"]).kernels(job, job.result)
+    a, b, *zeros = job.operands
+    yield from replace(matrices(a, b, job.outputs[0], job.precision), zeros=zeros).kernels(job, job.result)

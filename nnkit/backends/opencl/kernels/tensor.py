@@ -120,6 +120,10 @@ class Tensor:
                     terms.append(position + f" * {stride}" * (stride != 1))
         return " + ".join(terms) or "0"
 
+    def element(self, position: str) -> str:
+        """One of a vector, or its only one."""
+        return f"{self.name}[{self.offset([(position, [0])])}]"
+
     def vector(self, width: int) -> int:
         """How many of `width` neighbours along the last axis, starting at a multiple of it, one access can take."""
         if not self.shape or self.strides[-1] != 1:

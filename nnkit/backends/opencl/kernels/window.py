@@ -47,6 +47,8 @@ def _run_length(job: Job, taps: int, vectors: int) -> int:
 
 def _sliding(job: Job, kind: str, window: Shape, identity: str, accumulate: str, weights: Tensor | None) -> Kernel:
     x, attrs, result = job.operands[0], job.node.attrs, job.result
+    zeros = job.operands[2:]
+    number_type = "int" if zeros else x.type
     *outer, length, channels = result.output.shape
     width, taps, last = result.width(x), window[-1], x.axes[-1]
     run = _run_length(job, taps, math.prod(result.output.shape) // width)
@@ -64,12 +66,15 @@ def _sliding(job: Job, kind: str, window: Shape, identity: str, accumulate: str,
 
     read_weights = ""
     if weights:
-        precision = attrs["precision"]
+        precision = job.precision
         load = weights.load(
             "weight[tap]", weights.offset([("row * TAPS + tap", range(last)), ("channel", [last])]), width
         )
         load += weights.rounding("weight[tap]", width, precision)
-        read_weights = f"float weight[TAPS][WIDTH]; EACH(tap, TAPS) {{ {load} }}"
+        if zeros:
+            load += f" EACH(e, WIDTH) weight[tap][e] -= {zeros[1].element('channel + e')};"
+            read += f" if (inside) EACH(e, WIDTH) seen[e] -= {zeros[0].element('0')};"
+        read_weights = f"{number_type} weight[TAPS][WIDTH]; EACH(tap, TAPS) {{ {load} }}"
         read += x.rounding("seen", width, precision)
 
     rows = math.prod(window[:-1])
@@ -81,16 +86,17 @@ def _sliding(job: Job, kind: str, window: Shape, identity: str, accumulate: str,
         rows_at_once=rows if rows * taps <= 32 else 1,
         places_at_once=(run - 1) * attrs["strides"][-1] + taps if weights or taps <= _MOST_UNROLLED else 4,
         channel=coordinate("item", grid, last), run=coordinate("item", grid, last - 1),
-        type=x.type, identity=identity, read_weights=read_weights, inside=inside, read=read, accumulate=accumulate,
-        store=result.store("total[r]", index, width),
+        type=number_type, identity=identity, read_weights=read_weights, inside=inside, read=read,
+        accumulate=accumulate, store=result.store("total[r]", index, width),
     )  # fmt: skip
-    tensors = (x, *([weights] if weights else []), *result.tensors)
+    tensors = (x, *([weights] if weights else []), *zeros, *result.tensors)
     return job.for_each(kind, math.prod(grid), body, *tensors, note=f"{run} x {width} outputs a thread")
 
 
 def depthwise(job: Job) -> Iterator[Kernel]:
-    weights = job.operands[1].in_halves() if job.node.attrs["precision"] == "float16" else job.operands[1]
-    accumulate = "EACH(e, WIDTH) total[r][e] = fma(seen[e], weight[tap][e], total[r][e]);"
+    weights = job.operands[1].in_halves() if job.precision == "float16" else job.operands[1]
+    fma = "wrapping_fma" if job.node.op == "integer_conv" else "fma"
+    accumulate = f"EACH(e, WIDTH) total[r][e] = {fma}(seen[e], weight[tap][e], total[r][e]);"
     yield _sliding(job, "depthwise", weights.shape[:-2], "0", accumulate, weights)
 
 
