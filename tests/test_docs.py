@@ -15,6 +15,9 @@ from pathlib import Path
 
 import pytest
 
+from scripts import write_ops_page
+from tests.support import require_opencl
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(
@@ -49,3 +52,18 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     starter = f"import sys; exec(compile(sys.stdin.buffer.read(), {str(page)!r}, 'exec'))"
     child = subprocess.run([sys.executable, "-c", starter], input=code.encode(), cwd=tmp_path, capture_output=True)
     assert child.returncode == 0, child.stderr.decode()
+
+
+def test_the_page_of_ops_is_current():
+    require_opencl()
+    assert write_ops_page.PAGE.read_text("utf-8") == write_ops_page.page(), "run python -m scripts.write_ops_page"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
