@@ -29,7 +29,11 @@ class InputError(Error):
 
 
 class BackendUnavailableError(Error):
-    """A backend cannot start on this machine. The message gives the cause and the cure."""
+    """A backend cannot start on this machine. The message gives the cause, and the cure if there is one."""
+
+    def __init__(self, cause: str = "", cure: str = "") -> None:
+        super().__init__(f"{cause.rstrip('.')}. {cure}" if cure else cause)
+        self.cause, self.cure = cause, cure
 
 
 class BackendWarning(RuntimeWarning):

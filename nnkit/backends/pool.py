@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 
 def _refusal(error: BaseException) -> Refusal:
-    return Refusal(str(error) if isinstance(error, BackendUnavailableError) else f"{type(error).__name__}: {error}")
+    if isinstance(error, BackendUnavailableError):
+        return Refusal(error.cause, error.cure)
+    return Refusal(f"{type(error).__name__}: {error}")
 
 
 def make(id: str, config: Config) -> Backend | Refusal:

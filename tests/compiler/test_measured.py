@@ -106,9 +106,9 @@ def test_pins_and_refusals_still_hold(mock, measured):
 def test_while_shapes_keep_changing_nodes_follow_the_last_winner(mock, measured):
     mock("slow", delays={"neg": SLOW})
     mock("fast")
-    session = measured(make_model([node("Neg", "x", "y")], {"x": rand(1)}, shapes={"x": ["n"]}), "slow", "fast")
+    session = measured(make_model([node("Neg", "x", "y")], {"x": np.arange(1)}, shapes={"x": ["n"]}), "slow", "fast")
     for size in range(2, PLANS_AT_SIGHT + 6):
-        session.run(rand(size))
+        session.run(np.arange(size))
         assert placed(session) == [("neg", "fast")]
     assert "with other shapes" in session.plan.steps[0].why["fast"]
 

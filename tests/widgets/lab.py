@@ -13,7 +13,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = int(os.environ.get("LAB_PATIENCE", 120))
+PATIENCE = int(os.environ.get("LAB_PATIENCE", 60))
 """Seconds, for a machine that is busy with other work."""
 
 _SETTINGS = {

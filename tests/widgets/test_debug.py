@@ -35,9 +35,9 @@ def test_a_backend_with_one_wrong_op_is_named_and_reported(planted):
 
 
 def test_a_pass_that_changes_a_result_is_named(planted):
-    debug = planted("wrong_pass('conv', 'block/conv2')", "backends=['numpy']").tab("Debug")
+    debug = planted("wrong_pass('pool', 'down/pool')", "backends=['numpy']").tab("Debug")
     debug.press("bisection", "Bisect")
-    debug.shows(".nk-finding", 'Pass "meddle" is the cause. It shows first at node "block/conv2"')
+    debug.shows(".nk-finding", 'Pass "meddle" is the cause. It shows first at node "down/pool"')
 
 
 def test_the_layer_that_makes_a_nan_is_named_and_a_tensor_can_be_fetched_and_overridden(lab):

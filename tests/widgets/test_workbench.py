@@ -50,7 +50,8 @@ def test_errors_show_in_the_widget_which_stays_usable(lab):
     bench.press("Dismiss")
     bench.field("numpy").click()
     bench.shows("[role=alert]", "backends")
-    expect(bench.field("numpy")).to_be_checked()
+    bench.field("numpy").click()
+    expect(bench("[role=alert]")).to_have_count(0)
     bench.get_by_text("More options").click()
     bench.type("add to op_backends", "stem/cnov=numpy")
     bench.shows("[role=alert]", "stem/conv")
@@ -62,7 +63,7 @@ def test_errors_show_in_the_widget_which_stays_usable(lab):
 def test_odd_names_stay_text_in_every_panel(lab):
     build = f"""
 b = nnkit.GraphBuilder({ODD!r})
-product = b.MatMul(b.input({ODD!r} + " in", ({ODD!r}, 8)), np.ones((8, 16), np.float32), name={ODD!r})
+product = b.MatMul(b.input({ODD!r} + " in", ({ODD!r}, 8)), np.full((8, 16), 1.003, np.float32), name={ODD!r})
 model = b.build(b.Log(product, name={ODD!r} + " out"))"""
     bench = lab.explore("model, backends=['numpy'], precision='bfloat16'", build)
     bench.press("Run")
@@ -134,6 +135,8 @@ def test_a_saved_notebook_keeps_its_pictures_untrusted_and_without_a_kernel(lab)
     finally:
         lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
         lab.command("docmanager:open", path="x.ipynb")
+    # JupyterLab itself trips over a notebook that has no session.
+    lab.errors[:] = [error for error in lab.errors if "null (reading 'kernel')" not in error]
 
 
 def test_panels_work_alone_and_together(lab):
@@ -141,6 +144,7 @@ def test_panels_work_alone_and_together(lab):
 from nnkit.widgets import GraphPanel, InspectorPanel, ProfilePanel, RunPanel
 graph = GraphPanel("sample:digits", backends=["numpy"])
 display(graph, InspectorPanel(graph), RunPanel(graph), ProfilePanel("sample:digits", disable_compile=True))""")
+    both.press("Fit")
     both.node("head/softmax").click()
     both.shows(".nk-inspector", "head/softmax Softmax")
     both.press("Run")

@@ -101,11 +101,19 @@ function renderPanel({ model, el }) {
       root.closest(".nk-grid")?.querySelector(".nk-area-graph").scrollIntoView({ block: "nearest", behavior: "smooth" });
     }
   });
-  root.addEventListener("change", ({ target: field }) => {
+  const entered = new WeakSet(); // fields whose text Enter has sent, so that leaving them must not send it again
+  function commit(field) {
     if (!field.dataset.do || field.type === "search") return;
     if (field.type === "file") return field.files.length && upload(field);
     field.dataset.sent = field.value;
     send(field, field.type === "checkbox" ? field.checked : field.value);
+  }
+  root.addEventListener("input", ({ target }) => entered.delete(target));
+  root.addEventListener("change", ({ target }) => entered.has(target) || commit(target));
+  root.addEventListener("keydown", ({ target, key, isComposing }) => {
+    if (key !== "Enter" || isComposing || !isTyped(target)) return; // in JupyterLab, Enter fires no change
+    entered.add(target);
+    commit(target);
   });
 
   root.addEventListener("pointerenter", () => {
