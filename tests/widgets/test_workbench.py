@@ -43,6 +43,7 @@ def test_errors_show_in_the_widget_which_stays_usable(lab):
     bench = lab.explore("'absent.onnx', backends=['numpy']")
     bench.shows("[role=alert]", "absent.onnx")
     bench.type("Model", "sample:digits")
+    bench.shows(".nk-op", "stem/conv")
     expect(bench("[role=alert]")).to_have_count(0)
 
     bench.upload("Upload a model", "page.onnx", b"<!doctype html><html></html>")
