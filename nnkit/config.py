@@ -79,7 +79,7 @@ OPTIONS: Mapping[str, Option] = MappingProxyType({option.name: option for option
            "Arithmetic of float32 convolutions and matrix products: one value, or one per source node.",
            ("float32", "bfloat16", "float16", "int16")),
     Option("algorithm", "node_choice", "auto",
-           "How 3x3 convolutions are computed: one value, or one per source node.", ("auto", "direct", "winograd")),
+           "How convolutions are computed: one value, or one per source node.", ("auto", "direct", "winograd")),
     Option("threads", "count", usable_cores,
            "Threads for a run. The default honours affinity and the cgroup quota."),
     Option("cpu_target", "choice", "auto",

@@ -100,8 +100,30 @@ def _own_padding(g: Rewriter, node: Node, window: tuple[int, ...], border: objec
     return g.like(node, inner, *node.inputs[1:], pads=pads)
 
 
+def _without_idle_taps(g: Rewriter, node: Node) -> Value | None:
+    """Drops the outer taps that only ever see padding, as those of a wide dilation on a small image do."""
+    (x, w), attrs = node.inputs, node.attrs
+    if not any(map(any, attrs["pads"])) or not (w.constant and x.size and w.size and node.output.size):
+        return None
+    kept, pads = [], []
+    axes = zip(x.shape[1:], node.output.shape[1:], w.shape, attrs["strides"], attrs["dilations"], attrs["pads"])
+    for size, count, taps, stride, dilation, (low, high) in axes:
+        # No more than the padding holds, so that the input need not be cut.
+        before = max(0, (low - (count - 1) * stride + dilation - 1) // dilation)
+        after = max(0, taps - 1 - (size - 1 + low) // dilation)
+        before, after = min(before, low // dilation), min(after, high // dilation)
+        kept.append(slice(before, taps - after))
+        pads.append((low - before * dilation, high - after * dilation))
+    if tuple(pads) == attrs["pads"] or any(cut.start >= cut.stop for cut in kept):
+        return None
+    if not w.derive("finite", lambda: bool(np.isfinite(w.data).all())):  # times zero, an infinity gives NaN
+        return None
+    fewer = w.derive(("taps", *[(cut.start, cut.stop) for cut in kept]), lambda: Value.of(w.data[tuple(kept)], w.name))
+    return g.like(node, x, fewer, pads=tuple(pads))
+
+
 def _conv(g: Rewriter, node: Node) -> Value | None:
-    return _own_padding(g, node, node.inputs[1].shape[:-2], 0)
+    return _own_padding(g, node, node.inputs[1].shape[:-2], 0) or _without_idle_taps(g, node)
 
 
 def _integer_conv(g: Rewriter, node: Node) -> Value | None:

@@ -54,6 +54,42 @@ def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(check, outlier):
     assert "Winograd" in step.kernel
 
 
+WINDOWS = {
+    "F(2x2, 3x3)": ((1, 7, 7), (3, 3), {"pads": SAME}),
+    "F(4x4, 3x3) on 3 pieces": ((1, 3, 16, 20), (3, 3, 3), {"pads": ((1, 1),) * 3, "strides": (2, 1, 1)}),
+    "F(4x4, 3x3), ": ((2, 23, 30), (3, 3), {"pads": ((2, 3), (0, 4)), "dilations": (2, 4)}),
+    "F(2x2, 5x5)": ((1, 14, 16), (5, 5), {"pads": ((2, 2), (2, 2))}),
+    "F(1x3, 1x4) on 2 pieces": ((1, 9, 18), (1, 7), {"pads": ((0, 0), (3, 3))}),
+    "F(3x1, 4x1) on 2 pieces": ((1, 18, 9), (7, 1), {"pads": ((3, 3), (0, 0))}),
+    "F(1x3, 1x4) on 3 pieces": ((2, 203), (11,), {"pads": ((15, 15),), "dilations": (3,)}),
+    "F(3x3, 4x4) on 4 pieces": ((1, 18, 21), (7, 7), {"pads": ((3, 3), (3, 3))}),
+    "F(4x1, 3x1) on 3 pieces": ((1, 20, 21), (3, 3), {"pads": SAME, "strides": (1, 2)}),
+}
+
+
+@pytest.mark.parametrize("outlier", [0, np.nan, 1e9])
+@pytest.mark.parametrize("form", WINDOWS)
+def test_winograd_takes_other_ranks_windows_and_dilations(check, form, outlier):
+    space, window, attrs = WINDOWS[form]
+
+    def draw(random, shape):
+        x = random.standard_normal(shape)
+        x.flat[[x.size // 3, -1]] = outlier
+        return x
+
+    def build(g):
+        return g.conv(g.input(*space, 67, draw=draw), g.weights(*window, 67, 83), **attrs)
+
+    (step,) = check(build, algorithm="winograd")
+    assert form in step.kernel
+
+
+@pytest.mark.parametrize("inner", [1, 3, 19])
+def test_resampling_with_few_or_many_elements_behind_the_axis(check, inner):
+    taps = np.random.default_rng(0).integers(0, 11, (37, 3))
+    assert check(lambda g: g.emit("resample", g.input(5, 11, inner), g.constant(taps), g.weights(37, 3), axis=1))
+
+
 def test_a_mask_at_its_floor_hides_any_score(check):
     def build(g):
         q, k, v = (g.input(1, 2, 37, 16) for _ in range(3))

@@ -188,7 +188,7 @@ class Code:
         return "ptr " + self.emit(INT64, 1, f"inttoptr {address} to ptr").name
 
     def _pointers(self, address: Reg, step: Reg) -> str:
-        offsets = self.lane_numbers(INT64) * step.spread()
+        offsets = self.lane_numbers(INT64) * step.spread() if step.lanes == 1 else step
         return (
             f"<{self.lanes} x ptr> "
             + self.emit(INT64, 1, f"getelementptr i8, {self._pointer(address)}, {offsets}").name
@@ -200,7 +200,10 @@ class Code:
     def load(
         self, address: Reg, dtype: DType = FLOAT32, mask: Reg | None = None, *, lanes: int = 0, step: Reg | None = None
     ) -> Reg:
-        """A vector whose elements are adjacent, or else `step` bytes apart. Lanes outside the mask read as zero."""
+        """A vector whose elements are adjacent, or `step` bytes apart, or at the offsets in a vector `step`.
+
+        Lanes outside the mask read as zero.
+        """
         if dtype == BOOL:
             return self.load(address, np.dtype(np.uint8), mask, lanes=lanes, step=step) > 0
         lanes = lanes or self.lanes

@@ -12,6 +12,7 @@ class Winograd(NamedTuple):
     """One kernel for full panels, and one for the last."""
     redo: Field
     weights: Field
+    places: Field
     place_weights: Field
     """The bytes of weights for one place of one panel."""
     input_rows: Field
@@ -37,9 +38,9 @@ def winograd(p: Winograd, task: int, scratch: int) -> None:
 
     call(p.transform_input, first, count, inputs, scratch)
     for panel in panels:
-        for place in range(36):
+        for place in range(p.places):
             source, target = inputs + place * p.place_step, products + place * p.panel_bytes
-            weights = p.weights + (panel * 36 + place) * p.place_weights
+            weights = p.weights + (panel * p.places + place) * p.place_weights
             call(p.multiply, 0, source, p.input_rows, count, weights, target, p.product_rows, 0, rest)
         column = panel * p.panel_bytes // 4
         call(word(p.transform_outputs, int(panel == p.panels - 1)), first, count, products, column)
@@ -54,25 +55,33 @@ class Redo(NamedTuple):
     source: Field
     zeros: Field
     patches: Field
+    patch_size: Field
     pixels: Field
+    outputs: Field
+    run: Field
+    """A tile has `outputs` pixels, in rows of this many."""
+    windows: Field
+    taps: Field
     channels: Field
     origins: Field
-    """Of the 16 windows in a dense patch."""
+    """Of the copies of a row's windows."""
     weights: Field
     target: Field
     target_rows: Field
 
 
-def redo(p: Redo, tile: int, first_panel: int, last_panel: int, patch: int, scratch: int) -> None:
-    """Computes a tile directly, from a copy of its patch."""
-    for place in range(36):
-        offset = word(p.patches, tile * 36 + place)
-        call(p.copy, p.zeros if offset < 0 else p.source + offset, patch + place * p.channels * 4, 1, p.channels)
-    for panel in range(first_panel, last_panel):
-        for start in range(0, 16, 4):
-            row, count = word(p.pixels, tile * 16 + start), 0
-            while count < 4 and word(p.pixels, tile * 16 + start + count) >= 0:
+def redo(p: Redo, tile: int, first_panel: int, last_panel: int, copies: int, scratch: int) -> None:
+    """Computes a tile directly, from copies of its windows, as many neighbours at a time as it can."""
+    pixels, patch, start = p.pixels + tile * p.outputs * 8, p.patches + tile * p.patch_size * 8, 0
+    while start < p.outputs:
+        row, count = word(pixels, start), 1
+        if row >= 0:
+            while (start + count) % p.run and word(pixels, start + count) == row + count:
                 count += 1
-            if count:
-                origins, rows = p.origins + start * 8, p.target_rows + row * 8
-                call(p.layer, panel, patch, origins, count, p.weights, p.target, rows, row, scratch)
+            for tap in range(count * p.taps):
+                offset = word(patch, word(p.windows, start * p.taps + tap))
+                call(p.copy, p.zeros if offset < 0 else p.source + offset, copies + tap * p.channels * 4, 1, p.channels)
+            for panel in range(first_panel, last_panel):
+                rows = p.target_rows + row * 8
+                call(p.layer, panel, copies, p.origins, count, p.weights, p.target, rows, row, scratch)
+        start += count

@@ -67,9 +67,9 @@ def _scaled(x: Reg, n: Reg) -> Reg:
     return x * ((half + 127) << 23).view(FLOAT32) * ((whole - half + 127) << 23).view(FLOAT32)
 
 
-def exp(x: Reg) -> Reg:
+def exp(x: Reg, *, at_most_zero: bool = False) -> Reg:
     """Results too small for a normal float are zero: making a subnormal one costs a hundred cycles."""
-    n, q = _exp_parts(_clamp(x, -87, 89))
+    n, q = _exp_parts(maximum(x, -87) if at_most_zero else _clamp(x, -87, 89))
     return (x < -87).select(0, _scaled(q + 1, n))
 
 

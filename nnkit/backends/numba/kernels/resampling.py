@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.ir.dtypes import INT32
 
 
 class Resample(NamedTuple):
@@ -30,3 +31,26 @@ def resample(code: Code, p: Resample, first: Reg, last: Reg, left: Reg, right: R
                     x = code.load(source + code.word(p.offsets, tap) + column * 4, mask=mask)
                     total.value = x.fma(code.broadcast(p.weights + tap * 4), total.value)
                 code.store(p.target + ((outer * p.count + position) * p.inner + column) * 4, total.value, mask)
+
+
+class ResampleAlong(NamedTuple):
+    source: Field
+    source_step: Field
+    target: Field
+    length: Field
+    """Of a row of the target, which is the axis and all that lies behind it."""
+    offsets: Field
+    weights: Field
+    """Both tables are [tap, element of a row], of 32 bits."""
+    taps: Field
+
+
+def resample_along(code: Code, p: ResampleAlong, first: Reg, last: Reg, left: Reg, right: Reg) -> None:
+    """For an axis with too few elements behind it to fill a vector: each lane has taps of its own."""
+    for row in code.range(first, last):
+        for column, mask in code.along(left, right):
+            total = Variable(code.constant(-0.0))
+            for entry in code.range(column * 4, p.taps * p.length * 4, p.length * 4, never_empty=True):
+                x = code.load(p.source + row * p.source_step, step=code.load(p.offsets + entry, INT32, mask))
+                total.value = x.fma(code.load(p.weights + entry, mask=mask), total.value)
+            code.store(p.target + (row * p.length + column) * 4, total.value, mask)

@@ -3,7 +3,7 @@
 All take a range of rows and a range of columns. Those that combine a row's elements ignore the second.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
@@ -18,6 +18,8 @@ Reader = Callable[[Reg, Reg | None], Reg]
 
 _STRETCH = 64
 """A sum starts afresh after this many vectors, so that its rounding errors stay small on long rows."""
+
+_TOGETHER = 24
 
 
 class Map(NamedTuple):
@@ -77,24 +79,52 @@ def reduce(code: Code, p: Rows, first: Reg, last: Reg, *, kind: str, epilogue: F
         code.store(p.target + code.word(p.target_rows, row), result.first())
 
 
-def _softmax_row(code: Code, read: Reader, target: Reg, length: Reg, *, nan_to_zero: bool = False) -> None:
-    peak = _combined(code, "peak", length, read)
+def _softmax_rows(
+    code: Code,
+    first: Reg,
+    last: Reg,
+    length: Reg,
+    reader: Callable[[Reg], Reader],
+    target_of: Callable[[Reg], Reg],
+    *,
+    nan_to_zero: bool = False,
+) -> None:
+    """Each pass covers a few rows before the next begins, so that their chains of dependent instructions overlap."""
+    notes = code.buffer(4 * _TOGETHER)
 
-    def power(column: Reg, mask: Reg | None) -> Reg:
-        value = maths.exp(read(column, mask) - peak)
-        code.store(target + column * 4, value, mask)
-        return value
+    def rows(start: Reg) -> Iterator[tuple[Reg, Reg, Reg]]:
+        for row in code.range(start, last.apply("smin", start + together), never_empty=True):
+            yield row, target_of(row), notes + (row - start) * 4
 
-    scale = 1 / _combined(code, "sum", length, power)
-    for column, mask in code.along(0, length):
-        value = code.load(target + column * 4, mask=mask) * scale
-        code.store(target + column * 4, scale.equals(scale).select(value, 0) if nan_to_zero else value, mask)
+    def storing(target: Reg, element: Reader) -> Reader:
+        def stored(column: Reg, mask: Reg | None) -> Reg:
+            code.store(target + column * 4, value := element(column, mask), mask)
+            return value
+
+        return stored
+
+    def powers(target: Reg, peak: Reg) -> Reader:
+        return lambda column, mask: maths.exp(code.load(target + column * 4, mask=mask) - peak, at_most_zero=True)
+
+    together = (code.index(4096) // length.apply("smax", 1) + 1).apply("smin", _TOGETHER)
+    for start in code.range(first, last, together):
+        for row, target, note in rows(start):
+            code.store(note, _combined(code, "peak", length, storing(target, reader(row))).first())
+        for _, target, note in rows(start):
+            total = _combined(code, "sum", length, storing(target, powers(target, code.broadcast(note))))
+            code.store(note, 1 / total.first())
+        for _, target, note in rows(start):
+            scale = code.broadcast(note)
+            for column, mask in code.along(0, length):
+                value = code.load(target + column * 4, mask=mask) * scale
+                code.store(target + column * 4, scale.equals(scale).select(value, 0) if nan_to_zero else value, mask)
 
 
 def softmax(code: Code, p: Rows, first: Reg, last: Reg) -> None:
-    for row in code.range(first, last):
-        read = _reader(code, p.source + code.word(p.source_rows, row))
-        _softmax_row(code, read, p.target + code.word(p.target_rows, row), p.length)
+    def reader(row: Reg) -> Reader:
+        return _reader(code, p.source + code.word(p.source_rows, row))
+
+    _softmax_rows(code, first, last, p.length, reader, lambda row: p.target + code.word(p.target_rows, row))
 
 
 class Scores(NamedTuple):
@@ -109,12 +139,14 @@ def softmax_in_place(
     """The softmax of a formula of the scores."""
     evaluate = Evaluator(code, prologue, p.prologue)
 
-    def read(column: Reg, mask: Reg | None) -> Reg:
-        return evaluate(starts, column, mask, code.load(row + column * 4, mask=mask))
+    def place(index: Reg) -> Reg:
+        return scores + index * p.row_step
 
-    for index in code.range(0, count):
-        row, starts = scores + index * p.row_step, evaluate.starts(first_row + index)
-        _softmax_row(code, read, row, p.length, nan_to_zero=nan_to_zero)
+    def reader(index: Reg) -> Reader:
+        starts, read = evaluate.starts(first_row + index), _reader(code, place(index))
+        return lambda column, mask: evaluate(starts, column, mask, read(column, mask))
+
+    _softmax_rows(code, code.index(0), count, p.length, reader, place, nan_to_zero=nan_to_zero)
 
 
 def normalize(code: Code, p: Rows, first: Reg, last: Reg, *, center: bool, epilogue: Fused) -> None:

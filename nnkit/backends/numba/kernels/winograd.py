@@ -1,7 +1,10 @@
-"""The transforms of Winograd's F(4x4, 3x3): a 4x4 tile of outputs from a 6x6 patch, in 36 products rather than 144."""
+"""The transforms of Winograd's convolution. Along one axis, F(m, r) gives m outputs of a window of r taps from a
+patch of m + r - 1 inputs, in as many products. Along two, F(4x4, 3x3) needs 36 products rather than 144.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,99 +13,146 @@ from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
 from nnkit.backends.numba.kernels.maths import minimum
+from nnkit.ir import Array
 
-TILE, PATCH = 4, 6
-
-# The points 0, +-A, +-B and infinity. They lose several times fewer bits than the usual 1 and 2.
 A, B = 0.625, 1.5
 
-WEIGHT_TRANSFORM = np.array(
-    [[1 / (A * B) ** 2, 0, 0]]
-    + [[x**power / (2 * x * x * (x * x - y * y)) for power in range(3)] for x, y in ((A, B), (-A, B), (B, A), (-B, A))]
-    + [[0, 0, 1]]
-)
+_POINTS = {1: (), 4: (1.0,), 6: (A, B)}
+"""By the size of the patch, the points besides 0 and infinity, each with both signs. A and B lose several times fewer
+bits than the usual 1 and 2."""
 
 UNEVENNESS = 1e5
 """A patch with more than this many times the energy of its weakest window would drown that window in rounding."""
 
 
-def _spread(d: Sequence[Reg]) -> list[Reg]:
-    def outer(a: Reg, b: Reg, c: Reg) -> Reg:
-        return a.fma((A * B) ** 2, b.fma(-(A * A + B * B), c))
+class Form(NamedTuple):
+    """F(tile, window) along one axis. F(1, 1) leaves the axis as it is."""
 
-    def pair(x: float, y: float) -> list[Reg]:
-        even, odd = d[2].fma(-y * y, d[4]), d[1].fma(-y * y, d[3])
-        return [odd.fma(x, even), odd.fma(-x, even)]
+    tile: int
+    window: int
 
-    return [outer(*d[0::2]), *pair(A, B), *pair(B, A), outer(*d[1::2])]
+    @property
+    def patch(self) -> int:
+        return self.tile + self.window - 1
+
+    @property
+    def block(self) -> int:
+        """If the patch is cut into blocks of this size, every window covers one whole."""
+        return (self.window + 1) // 2
+
+    def weight_transform(self) -> Array:
+        signed = [sign * point for point in _POINTS[self.patch] for sign in (1, -1)]
+        powers = np.vander([0, *signed], self.window, increasing=True)
+        divisors = [np.prod([x - y for y in (0, *signed) if y != x]) for x in (0, *signed)]
+        return np.vstack([powers / np.c_[divisors], np.eye(self.window)[-1:]])[: self.patch]
+
+    def spread(self, d: Sequence[Reg]) -> list[Reg]:
+        """The transform of the inputs."""
+        if self.patch == 1:
+            return [d[0]]
+        if self.patch == 4:
+            return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
+
+        def outer(a: Reg, b: Reg, c: Reg) -> Reg:
+            return a.fma((A * B) ** 2, b.fma(-(A * A + B * B), c))
+
+        def pair(x: float, y: float) -> list[Reg]:
+            even, odd = d[2].fma(-y * y, d[4]), d[1].fma(-y * y, d[3])
+            return [odd.fma(x, even), odd.fma(-x, even)]
+
+        return [outer(*d[0::2]), *pair(A, B), *pair(B, A), outer(*d[1::2])]
+
+    def gather(self, m: Sequence[Reg]) -> list[Reg]:
+        """The transform of the products: output n weighs each point's by its n-th power."""
+        if self.patch == 1:
+            return [m[0]]
+        pairs = [(plus + minus, plus - minus) for plus, minus in zip(m[1:-1:2], m[2:-1:2])]
+
+        def output(n: int) -> Reg:
+            total = m[0] if n == 0 else m[-1] if n == self.tile - 1 else None
+            for point, pair in zip(_POINTS[self.patch], pairs):
+                term, factor = pair[n % 2], point**n
+                total = term * factor if total is None else total + term if factor == 1 else term.fma(factor, total)
+            assert total is not None
+            return total
+
+        return [output(n) for n in range(self.tile)]
 
 
-def _gather(m: Sequence[Reg]) -> list[Reg]:
-    even_a, odd_a, even_b, odd_b = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [
-        m[0] + even_a + even_b,
-        odd_a.fma(A, odd_b * B),
-        even_a.fma(A**2, even_b * B**2),
-        odd_a.fma(A**3, odd_b.fma(B**3, m[5])),
-    ]
+Forms = tuple[Form, Form]
+"""Down the columns, and along the rows."""
 
 
 def _both_ways(
-    transform: Callable[[Sequence[Reg]], list[Reg]], read: Callable[[int], Reg], write: Callable[[int, Reg], None]
+    forms: Forms,
+    transform: Callable[[Form, Sequence[Reg]], list[Reg]],
+    read: Callable[[int], Reg],
+    write: Callable[[int, Reg], None],
 ) -> None:
     """Applies a transform down the columns of a patch, then along its rows. Places are numbered row by row."""
-    columns = [transform([read(i * PATCH + j) for i in range(PATCH)]) for j in range(PATCH)]
+    down, along = forms
+    columns = [transform(down, [read(i * along.patch + j) for i in range(down.patch)]) for j in range(along.patch)]
     for i, row in enumerate(zip(*columns)):
-        results = transform(row)
+        results = transform(along, row)
         for j, value in enumerate(results):
             write(i * len(results) + j, value)
+
+
+def blocks_of(forms: Forms) -> list[int]:
+    """For each place of a patch, the number of its block."""
+    down, along = forms
+    places = itertools.product(range(down.patch), range(along.patch))
+    return [i // down.block * (along.patch // along.block) + j // along.block for i, j in places]
 
 
 class Input(NamedTuple):
     source: Field
     patches: Field
-    """For each tile, the offset of each pixel of its patch, or -1 in the padding."""
+    """For each tile and each piece of the window, the offset of each pixel of its patch, or -1 in the padding."""
+    counted: Field
+    """For each tile, a bit for each block that is not all padding."""
     zeros: Field
     channels: Field
+    pieces: Field
+    whole_pieces: Field
+    """They come first. The others are filled up with zero weights."""
     place_step: Field
     tile_step: Field
 
 
-def transform_input(code: Code, p: Input, first: Reg, count: Reg, target: Reg, flags: Reg) -> None:
+def transform_input(code: Code, p: Input, first: Reg, count: Reg, target: Reg, flags: Reg, *, forms: Forms) -> None:
     """Sets a tile's word in `flags` if it must be computed directly: its patch is not finite, or very uneven.
 
-    Every window covers one of the patch's nine 2x2 blocks whole, so the weakest block bounds the weakest window.
+    Every window covers one of the patch's blocks whole, so the weakest block bounds the weakest window.
     """
-    pixels = code.buffer(8 * PATCH**2)
+    blocks = blocks_of(forms)
+    pixels = code.buffer(8 * len(blocks))
+
+    def transform_vector(offset: Reg, mask: Reg | None, start: Reg) -> None:
+        def read(place: int) -> Reg:
+            value = code.load(code.word(pixels, place) + offset, mask=mask)
+            energy[blocks[place]].value = value.fma(value, energy[blocks[place]].value)
+            return value
+
+        _both_ways(forms, Form.spread, read, lambda place, x: code.store(start + offset + p.place_step * place, x))
+
     for index in code.range(0, count):
-        patch = p.patches + (first + index) * (8 * PATCH**2)
-        for place in code.range(0, PATCH**2):
-            offset = code.word(patch, place)
-            code.store(pixels + place * 8, (offset < 0).select(p.zeros, p.source + offset))
-        energy = [Variable(code.constant(0)) for _ in range(9)]
-        for channel, mask in code.along(0, p.channels):
-            _transform_vector(code, pixels, channel * 4, mask, target + index * p.tile_step, p.place_step, energy)
-
-        total, weakest = code.constant(0), code.constant(np.inf)
-        # A block counts if the output that relies on it exists, which is if this pixel of it is inside the image.
-        for block, (i, j) in zip(energy, itertools.product((1, 2, 4), repeat=2)):
-            amount = block.value.across(Reg.__add__)
-            total += amount
-            weakest = minimum(weakest, (code.word(patch, i * PATCH + j) < 0).select(np.inf, amount))
-        fine = (total <= weakest * UNEVENNESS) & (total < np.inf)
+        energy, weakest = [Variable(code.constant(0)) for _ in set(blocks)], Variable(code.constant(np.inf))
+        for piece in code.range(0, p.pieces, never_empty=True):
+            patch = p.patches + ((first + index) * p.pieces + piece) * (8 * len(blocks))
+            for place in code.range(0, len(blocks)):
+                offset = code.word(patch, place)
+                code.store(pixels + place * 8, (offset < 0).select(p.zeros, p.source + offset))
+            for channel, mask in code.along(0, p.channels):
+                transform_vector(channel * 4, mask, target + index * p.tile_step + piece * p.channels * 4)
+            with code.when(p.whole_pieces.equals(piece + 1)):
+                counted = code.word(p.counted, first + index)
+                for number, block in enumerate(energy):
+                    amount = (counted & (1 << number)).equals(0).select(np.inf, block.value.across(Reg.__add__))
+                    weakest.value = minimum(weakest.value, amount)
+        total = reduce(Reg.__add__, [block.value for block in energy]).across(Reg.__add__)
+        fine = (total <= weakest.value * UNEVENNESS) & (total < np.inf)
         code.store(flags + index * 8, fine.first().select(0, code.index(1)))
-
-
-def _transform_vector(
-    code: Code, pixels: Reg, offset: Reg, mask: Reg | None, target: Reg, place_step: Reg, energy: list[Variable]
-) -> None:
-    def read(place: int) -> Reg:
-        value = code.load(code.word(pixels, place) + offset, mask=mask)
-        block = energy[place // PATCH // 2 * 3 + place % PATCH // 2]
-        block.value = value.fma(value, block.value)
-        return value
-
-    _both_ways(_spread, read, lambda place, value: code.store(target + offset + place_step * place, value))
 
 
 class Output(NamedTuple):
@@ -122,26 +172,28 @@ def transform_output(
     source: Reg,
     column: Reg,
     *,
+    forms: Forms,
     vectors: int,
     pitch: int,
     ragged: bool,
     epilogue: Fused,
 ) -> None:
     """One panel of `count` tiles, from products laid out as [tile, place, `pitch` vectors]."""
-    size = code.vector_bytes
+    size, places, outputs = code.vector_bytes, forms[0].patch * forms[1].patch, forms[0].tile * forms[1].tile
     masks = [None] * (vectors - 1) + [code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None]
-    results = code.buffer(TILE**2 * vectors * size)
+    results = code.buffer(outputs * vectors * size)
     for index in code.range(0, count):
-        products = source + index * (PATCH**2 * pitch * size)
+        products = source + index * (places * pitch * size)
         for lane in code.range(0, vectors * size, size, never_empty=True):
             _both_ways(
-                _gather,
+                forms,
+                Form.gather,
                 lambda place: code.load(products + lane + place * pitch * size),  # noqa: B023
                 lambda place, value: code.store(results + lane + place * vectors * size, value),  # noqa: B023
             )
         evaluate = Evaluator(code, epilogue, p.epilogue)
-        for place in code.range(0, TILE**2, never_empty=True):
-            row = code.word(p.pixels, (first + index) * TILE**2 + place)
+        for place in code.range(0, outputs, never_empty=True):
+            row = code.word(p.pixels, (first + index) * outputs + place)
             with code.when(row >= 0):
                 starts, target = evaluate.starts(row), p.target + code.word(p.target_rows, row)
                 for v, mask in enumerate(masks):

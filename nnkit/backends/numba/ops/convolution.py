@@ -3,8 +3,9 @@
 from nnkit.backends.numba.ops import integer
 from nnkit.backends.numba.ops.direct import launch_direct
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
+from nnkit.backends.numba.ops.tiling import tiling_for
 from nnkit.backends.numba.ops.windows import is_depthwise, slide
-from nnkit.backends.numba.ops.winograd import uses_winograd, winograd
+from nnkit.backends.numba.ops.winograd import winograd
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Node, Shape, Value
 
@@ -13,7 +14,7 @@ _FEW_CHANNELS = 8
 
 
 def is_direct(node: Node) -> bool:
-    return not is_depthwise(node) and not uses_winograd(node)
+    return not is_depthwise(node) and not tiling_for(node)
 
 
 def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
@@ -30,6 +31,6 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
 def _conv(schedule: Schedule, node: Node) -> str:
     if is_depthwise(node):
         return slide(schedule, node)
-    if uses_winograd(node):
-        return winograd(schedule, node)
+    if tiling := tiling_for(node):
+        return winograd(schedule, node, tiling)
     return launch_direct(schedule, node)

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import microkernel
 from nnkit.backends.numba.kernels.maths import DTYPES
 from nnkit.backends.numba.kernels.movement import Gather, gather
-from nnkit.backends.numba.kernels.resampling import Resample, resample
+from nnkit.backends.numba.kernels.resampling import Resample, ResampleAlong, resample, resample_along
 from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
 from nnkit.backends.numba.ops.table import lowers, only_dense
 from nnkit.backends.numba.schedule import FAULT, Schedule, ceil_div
@@ -42,6 +42,12 @@ def _resample(schedule: Schedule, node: Node) -> str:
     count, taps = indices.shape
     table = np.ascontiguousarray(np.clip(indices.data, 0, size - 1), np.int64) * (inner * 4)
     source, target, factors = (schedule.view(value).address for value in (x, node.output, weights))
+    if inner <= schedule.target.lanes // 4 and size * inner < 2**29 and weights.constant:
+        places = np.add.outer(table.T, np.arange(inner) * 4).astype(np.int32, order="C")
+        spread = np.ascontiguousarray(np.repeat(weights.data.T, inner, 1))
+        record = ResampleAlong(source, size * inner * 4, target, count * inner, places, spread, taps)
+        launch_blocks(schedule, microkernel(resample_along, record), outer, count * inner, outer * places.size, unit=64)
+        return f"{taps} taps, gathered along rows of {count * inner}"
     kernel = microkernel(resample, Resample(source, target, table, factors, taps, size, count, inner))
     launch_blocks(
         schedule, kernel, outer, count, outer * count * (2 + 2 * taps) * ceil_div(inner, schedule.target.lanes)

@@ -1,0 +1,174 @@
+"""Which form of Winograd's method suits a convolution, and where its tiles and their patches then lie.
+
+The last two spatial axes may be transformed. A window that is longer than its form's, as it is along every other axis,
+is cut into *pieces*, whose patches count as further channels. The outputs of a dilated tile lie a dilation apart.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.backends.memory import dense_strides
+from nnkit.backends.numba.kernels.winograd import Form, Forms, blocks_of
+from nnkit.backends.numba.ops.layers import CACHE_BUDGET
+from nnkit.backends.numba.schedule import ceil_div, round_up
+from nnkit.ir import Array, Node, Shape
+
+_PLAIN = Form(1, 1)
+_FORMS = (Form(4, 3), Form(2, 3), Form(3, 4), Form(2, 5))
+
+_FETCH = 20
+"""Fetching a weight from beyond a core's own cache takes about as long as multiplying this many rows by it."""
+
+_TRANSFORM = 22
+"""The transforms cost about as much as this many more channels in each product."""
+
+
+class Axis(NamedTuple):
+    form: Form
+    length: int
+    """Of the output."""
+    taps: int
+    stride: int
+    dilation: int
+    pad: int
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.taps, self.form.window)
+
+    @property
+    def tiles(self) -> int:
+        spans, rest = divmod(self.length, self.form.tile * self.dilation)
+        return spans * self.dilation + min(rest, self.dilation)
+
+    def outputs(self) -> Array:
+        """[tile, output]"""
+        span, phase = np.divmod(np.arange(self.tiles, dtype=np.int64), self.dilation)
+        return np.add.outer(span * self.form.tile * self.dilation + phase, np.arange(self.form.tile) * self.dilation)
+
+    def inputs(self) -> Array:
+        """[tile, piece, place]"""
+        taps = np.add.outer(np.arange(self.pieces) * self.form.window, np.arange(self.form.patch))
+        return np.add.outer(self.outputs()[:, 0] * self.stride - self.pad, taps * self.dilation)
+
+
+def _joined(tables: Sequence[Array], limits: Shape, steps: Shape) -> Array:
+    """From each axis's table of positions, one of offsets with the same rank, and -1 outside the limits."""
+    total = np.zeros((1,) * tables[0].ndim, np.int64)
+    for table, limit, step in zip(tables, limits, steps):
+        part = np.where((table >= 0) & (table < limit), table * step, -(1 << 58))
+        shape = [a * b for a, b in zip(total.shape, part.shape)]
+        rank = total.ndim
+        total = np.expand_dims(total, tuple(range(1, 2 * rank, 2))) + np.expand_dims(part, tuple(range(0, 2 * rank, 2)))
+        total = total.reshape(shape)
+    return np.maximum(total, -1)
+
+
+class Tiling(NamedTuple):
+    axes: tuple[Axis, ...]
+    """The batch, and then the spatial axes."""
+
+    @property
+    def forms(self) -> Forms:
+        return self.axes[-2].form, self.axes[-1].form
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(axis.tiles for axis in self.axes)
+
+    @property
+    def pieces(self) -> int:
+        return math.prod(axis.pieces for axis in self.axes)
+
+    @property
+    def whole_pieces(self) -> int:
+        return math.prod(axis.taps // axis.form.window for axis in self.axes)
+
+    @property
+    def places(self) -> int:
+        return math.prod(form.patch for form in self.forms)
+
+    def cost(self, inputs: int, outputs: int) -> float:
+        """In multiply-adds. A direct convolution has no transforms, but pays about as much to pad its input."""
+        weights = self.places * self.pieces * inputs * round_up(outputs, 16)
+        fetch = _FETCH * (weights * 4 > 3 * CACHE_BUDGET)
+        moved = (self.pieces * round_up(inputs, 16) if self.places > 1 else inputs) + round_up(outputs, 16)
+        return weights * math.cbrt(self.tiles**3 + fetch**3) + self.places * self.tiles * moved * _TRANSFORM
+
+    def order(self) -> Array:
+        """Of the pieces: the whole ones first."""
+        partial = [[(n + 1) * axis.form.window > axis.taps for n in range(axis.pieces)] for axis in self.axes]
+        return np.argsort([any(each) for each in itertools.product(*partial)], kind="stable")
+
+    def weights(self, w: Array) -> Array:
+        """[*taps, inputs, outputs] as one matrix, with a row for each place, piece and input."""
+        pads = [(0, -axis.taps % axis.form.window) for axis in self.axes]
+        cuts = [size for axis in self.axes for size in (axis.pieces, axis.form.window)]
+        cut = (np.pad(w[None], [*pads, (0, 0), (0, 0)]) if any(map(any, pads)) else w).reshape(*cuts, -1)
+        windows = cut.transpose(*range(1, len(cuts), 2), *range(0, len(cuts) + 1, 2))
+        both_ways = np.kron(*[form.weight_transform() for form in self.forms]).astype(np.float32)
+        windows = windows.reshape(both_ways.shape[1], self.pieces, -1)
+        windows = windows[:, self.order()] if self.whole_pieces < self.pieces else windows
+        return (both_ways @ windows.reshape(len(windows), -1)).reshape(1, -1, w.shape[-1])
+
+    def __str__(self) -> str:
+        tile, window = ("x".join(map(str, sizes)) for sizes in zip(*self.forms))
+        return f"F({tile}, {window}){f' on {self.pieces} pieces' * (self.pieces > 1)}"
+
+
+class Tables(NamedTuple):
+    patches: Array
+    counted: Array
+    pixels: Array
+    """The kernels' records describe these three."""
+    windows: Array
+    """For each output of a tile, which of the tile's `patches` each of its taps reads."""
+
+
+@lru_cache(maxsize=64)
+def tables(tiling: Tiling, shape: Shape, strides: Shape) -> Tables:
+    """For an input with this shape and these strides, less its channels."""
+    axes, order, lengths = tiling.axes, tiling.order(), tuple(axis.length for axis in tiling.axes)
+    patches = np.ascontiguousarray(_joined([axis.inputs() for axis in axes], shape, strides)[:, order])
+    real = (patches[:, : tiling.whole_pieces] >= 0).any(1)
+    counted = np.bitwise_or.reduce(real * (1 << np.array(blocks_of(tiling.forms), np.int64)), 1)
+    pixels = _joined([axis.outputs() for axis in axes], lengths, dense_strides(lengths))
+
+    taps = [np.broadcast_to(np.arange(axis.taps), (axis.form.tile, axis.taps)) for axis in axes]
+    pieces, sides = (tuple(sizes) for sizes in zip(*[(axis.pieces, axis.form.patch) for axis in axes]))
+    piece = _joined([t // axis.form.window for t, axis in zip(taps, axes)], pieces, dense_strides(pieces))
+    shifted = [t % axis.form.window + np.c_[: len(t)] for t, axis in zip(taps, axes)]
+    place = _joined(shifted, sides, dense_strides(sides))
+    return Tables(patches, counted, pixels, np.argsort(order)[piece] * tiling.places + place)
+
+
+@lru_cache(maxsize=1024)
+def _cheapest(plain: Tiling, inputs: int, outputs: int, forced: bool) -> Tiling | None:
+    def choices(axis: Axis) -> list[Axis]:
+        fitting = [form for form in _FORMS if axis.stride == 1 and form.window <= axis.taps]
+        return [axis, *[axis._replace(form=form) for form in fitting]]
+
+    *front, down, along = plain.axes
+    _, *tilings = (Tiling((*front, *pair)) for pair in itertools.product(choices(down), choices(along)))
+    best = min(tilings, key=lambda tiling: tiling.cost(inputs, outputs), default=None)
+    return best if best and (forced or best.cost(inputs, outputs) < 0.88 * plain.cost(inputs, outputs)) else None
+
+
+def tiling_for(node: Node) -> Tiling | None:
+    """`None` if the convolution is better, or only, computed directly."""
+    attrs, w = node.attrs, node.inputs[1]
+    if node.op != "conv" or attrs["groups"] > 1 or not w.constant or max(w.shape[-4:-2]) < 3:
+        return None
+    if attrs["algorithm"] == "direct" or (attrs["algorithm"] == "auto" and attrs["precision"] != "float32"):
+        return None
+    images, *space, _ = node.output.shape
+    sizes = zip(space, w.shape, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
+    plain = Tiling((Axis(_PLAIN, images, 1, 1, 1, 0), *[Axis(_PLAIN, *axis) for axis in sizes]))
+    best = _cheapest(plain, *w.shape[-2:], attrs["algorithm"] == "winograd")
+    # A weight that is not finite would spread over its whole window.
+    return best if best and w.derive("finite", lambda: bool(np.isfinite(w.data).all())) else None
