@@ -4,8 +4,6 @@ The `NNKIT_<NAME>` environment variables, the command-line flags, the workbench'
 come from `OPTIONS`.
 """
 
-from __future__ import annotations
-
 import difflib
 import operator
 import os
@@ -117,7 +115,7 @@ def _flag(option: Option, value: object) -> bool:
 def _count(option: Option, value: Any) -> int:
     try:
         number = int(value) if isinstance(value, str) else operator.index(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         number = 0
     if number < 1 or isinstance(value, bool):
         raise ValueError(f"{value!r} is not a whole number of 1 or more.")

@@ -20,7 +20,7 @@ class Source(Protocol):
     def origin(self) -> str:
         """The weights and the exporter, in a few words."""
 
-    def write(self, workload: "Workload", path: Path) -> None: ...
+    def write(self, workload: Workload, path: Path) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Workload:
     """The relative 2-norm error allowed against ONNX Runtime."""
     loop: Callable[[Run, Arrays], Arrays] | None = None
     """Set when one unit of work is many runs, as in text decoding."""
-    float_model: "Workload | None" = None
+    float_model: Workload | None = None
     """Set for a quantised model, which is judged by its distance from this one."""
     suffix: str = ".onnx"
 

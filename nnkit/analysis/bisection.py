@@ -1,7 +1,5 @@
 """`nnkit.bisect`: compiling a session again with less and less, until the cause of a difference has a name."""
 
-from __future__ import annotations
-
 import bisect as bisecting
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace

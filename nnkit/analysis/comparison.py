@@ -1,7 +1,5 @@
 """`nnkit.compare`: where two sessions part ways, and which layers do the harm."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -219,7 +217,7 @@ def _effects(
                 try:
                     offsets = {name: offset_between(due[name], look.actual[name]) for name in names if name in due}
                     effect = output_error(calm, disturber.run(offsets)) if offsets else 0.0
-                except (Error, ValueError):  # it changes a shape
+                except Error, ValueError:  # it changes a shape
                     effect = math.inf
                 effects[culprit] = max(effects[culprit], effect)
     return effects

@@ -1,7 +1,5 @@
 """`nnkit.hardware()`: what this machine has, and which backends work on it. It sets none of them up."""
 
-from __future__ import annotations
-
 import os
 import platform
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Two sessions side by side: which of their tensors belong together, and what each layer alone gets wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass

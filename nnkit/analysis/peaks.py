@@ -22,7 +22,7 @@ def measure_peak(id: str, config: Config) -> Peak | None:
     alone = config.replace(backends=[id], op_backends={}, precision="float32", algorithm="auto", disable_compile=False)
     try:
         return Peak(_arithmetic(alone), _bandwidth(alone))
-    except (UnsupportedError, ConfigError):
+    except UnsupportedError, ConfigError:
         return None
 
 

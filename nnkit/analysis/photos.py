@@ -1,7 +1,5 @@
 """From a photo to a model's input, by steps that can be shown and changed."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`nnkit.ranges`: every tensor's range and NaN count over a list of feeds, and the first NaN."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """What the integers of a quantised tensor stand for, and how many of them are saturated."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple

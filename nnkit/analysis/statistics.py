@@ -1,7 +1,5 @@
 """What is in a tensor, in a few numbers."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ outputs is measured alone, and choices are taken in the order of time saved for 
 been compiled, run and timed as it is.
 """
 
-from __future__ import annotations
-
 import bisect
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -106,10 +104,8 @@ def _products(plan: Plan) -> Iterator[Node]:
 
 
 def _has_algorithms(node: Node) -> bool:
-    plain = (
-        node.op == "conv" and node.attrs["groups"] == 1 and {*node.attrs["strides"], *node.attrs["dilations"]} == {1}
-    )
-    return plain and node.inputs[1].shape[:-2] == (3, 3)
+    plain = node.op == "conv" and node.attrs["groups"] == 1 and 1 in node.attrs["strides"]
+    return plain and max(node.inputs[1].shape[:-2]) >= 3
 
 
 def _units(plans: Iterable[Plan], tunable: frozenset[str]) -> list[Unit]:

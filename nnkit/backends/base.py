@@ -1,7 +1,5 @@
 """What a backend is. The least one needs is `supports` and `run`."""
 
-from __future__ import annotations
-
 import enum
 import time
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Where tensors lie while a plan runs. The compiler decides it; backends read and write there."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache

@@ -4,16 +4,12 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import ParamSpec, TypeVar
 
 from nnkit.backends.base import Backend, Capability, Refusal
 from nnkit.backends.registry import registry
 from nnkit.config import Config
 from nnkit.errors import BackendUnavailableError, BackendWarning, ConfigError
 from nnkit.locks import fork_safe_lock
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def _refusal(error: BaseException) -> Refusal:
@@ -66,7 +62,7 @@ class Lease:
                     weakref.finalize(self, self.backend.release)
         return self._refusal
 
-    def in_turn(self, function: Callable[P, T]) -> Callable[P, T]:
+    def in_turn[**P, T](self, function: Callable[P, T]) -> Callable[P, T]:
         """One of the backend's functions, made safe to call from any thread."""
 
         def locked(*args: P.args, **keywords: P.kwargs) -> T:

@@ -22,7 +22,7 @@ ENTRY_POINT_GROUP = "nnkit.backends"
 class _Installed:
     """The factory of an installed package, which is not even imported until it is called."""
 
-    entry_point: "EntryPoint"
+    entry_point: EntryPoint
 
     def __call__(self) -> Backend:
         backend: Backend = self.entry_point.load()()
@@ -90,7 +90,7 @@ class Registry:
         return self._entries[id].stamp or cast(_Installed, factory).package
 
     @contextmanager
-    def isolated(self) -> Iterator["Registry"]:
+    def isolated(self) -> Iterator[Registry]:
         """An empty registry for the length of a `with` block."""
         outer, self._known = self._known, {}
         try:

@@ -1,7 +1,5 @@
 """`Plan`: what ran, or would run, where and why."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

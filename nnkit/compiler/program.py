@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from nnkit.backends.base import Executable, Partition
 from nnkit.backends.memory import Frame, MemoryPlan
@@ -16,9 +15,6 @@ from nnkit.errors import BackendUnavailableError, Error
 from nnkit.frontends.source import Datum
 from nnkit.ir import Graph
 from nnkit.ir.verify import verify
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 History = tuple[tuple[str, Graph], ...]
 
@@ -77,12 +73,12 @@ def prepare(history: History, tensors: Mapping[str, Datum], backends: Backends) 
     return program
 
 
-def _ask(backends: Backends, id: str, method: Callable[[A], T], argument: A) -> T:
+def _ask[A, T](backends: Backends, id: str, method: Callable[[A], T], argument: A) -> T:
     try:
         return backends.lease(id).in_turn(method)(argument)
     except BackendUnavailableError as error:
         raise BackendFailedError(id, str(error)) from error
-    except (Error, MemoryError):
+    except Error, MemoryError:
         raise
     except Exception as error:
         raise Error(f'backend "{id}" failed in {method.__name__}: {error!r}') from error

@@ -1,7 +1,5 @@
 """Stretches: the sets of source nodes that are compiled as one graph, and how one is cut round its breaks."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import chain
 

@@ -1,7 +1,5 @@
 """`Model`: a loaded network, with what it takes and gives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

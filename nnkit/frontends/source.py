@@ -1,12 +1,10 @@
 """A model's own graph, whatever file it came from: nodes in the user's names, each with the function that builds it."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +15,11 @@ from nnkit.ir.limits import ALWAYS_FITS, require_memory
 from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import TraceBreak
 
-Datum: TypeAlias = "Value | list[Datum] | None"
+type Datum = "Value | list[Datum] | None"
 """What a name stands for: a tensor, a sequence, or an optional that is empty."""
 
-Scope: TypeAlias = MutableMapping[str, Datum]
-Call: TypeAlias = Callable[["SourceGraph", Scope], list[Datum]]
+type Scope = MutableMapping[str, Datum]
+type Call = Callable[["SourceGraph", Scope], list[Datum]]
 """Records or runs a subgraph, given its inputs and what it captures."""
 
 

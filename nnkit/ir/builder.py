@@ -4,8 +4,6 @@ Each method checks and tidies its arguments, then emits primitives. What becomes
 `Recorder` makes a graph of them, and the interpreter evaluates them at once.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,17 +1,13 @@
 """Elementwise maths as a small typed tree. Each backend renders it from one table; fusion is substitution."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from nnkit.ir.dtypes import BOOL, DType
-
-T = TypeVar("T")
 
 PREDICATES = frozenset({"eq", "lt", "le", "isnan", "isinf"})
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<="}
@@ -53,7 +49,7 @@ class Formula:
         """The scalar ops, in order of evaluation."""
         return tuple(term.op for term in self.terms if term.operands)
 
-    def fold(self, render: Callable[[Formula, list[T]], T]) -> T:
+    def fold[T](self, render: Callable[[Formula, list[T]], T]) -> T:
         """Calls `render(term, its rendered operands)` once for each distinct term, and returns the last result."""
         done: dict[Formula, T] = {}
         for term in self.terms:

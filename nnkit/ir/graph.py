@@ -1,7 +1,5 @@
 """Values, nodes and graphs. A pass builds a new graph that shares whatever it did not change."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
@@ -9,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from nnkit.locks import fork_safe_lock
 if TYPE_CHECKING:
     from nnkit.ir.builder import Builder
 
-T = TypeVar("T")
 
 SMALL = 64
 """A constant of at most this many elements is told from others by its contents, a larger one by its identity."""
@@ -95,7 +92,7 @@ class Value:
             return self.dtype, self.shape, self.data.tobytes()
         return self
 
-    def derive(self, how: Hashable, make: Callable[[], T]) -> T:
+    def derive[T](self, how: Hashable, make: Callable[[], T]) -> T:
         """Something made from this constant (folded, packed, uploaded), kept with it so that all plans share it.
 
         Only the latest few are kept, because `how` may depend on a shape that keeps changing.

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from nnkit.errors import ModelError
 from nnkit.ir.dtypes import DType, Shape
 from nnkit.ir.graph import Node, Value
 
-F = TypeVar("F", bound=Callable[..., Any])
 Type = tuple[DType, Shape]
 
 
@@ -31,7 +30,7 @@ class Primitive:
 PRIMITIVES: dict[str, Primitive] = {}
 
 
-def primitive(infer: Callable[..., Type | list[Type]], **more: Any) -> Callable[[F], F]:
+def primitive[F: Callable[..., Any]](infer: Callable[..., Type | list[Type]], **more: Any) -> Callable[[F], F]:
     """Declares the decorated numpy function as the meaning of the primitive of its name."""
 
     def declare(evaluate: F) -> F:
@@ -42,7 +41,7 @@ def primitive(infer: Callable[..., Type | list[Type]], **more: Any) -> Callable[
     return declare
 
 
-def composite(infer: Callable[..., Type | list[Type]], **more: Any) -> Callable[[F], F]:
+def composite[F: Callable[..., Any]](infer: Callable[..., Type | list[Type]], **more: Any) -> Callable[[F], F]:
     """Declares the decorated builder function as the meaning of a primitive, which a backend may also run whole."""
 
     def declare(decompose: F) -> F:

@@ -1,7 +1,5 @@
 """Rewriting a graph in one sweep, by a rule that looks at a node and at what produces its inputs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass

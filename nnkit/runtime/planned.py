@@ -19,6 +19,7 @@ from nnkit.runtime.executor import Executor
 from nnkit.runtime.fetch import Recipe
 from nnkit.runtime.record import Record
 from nnkit.runtime.shortcut import Shortcut, shortcut
+from nnkit.runtime.state import State
 
 _BYTES_A_NODE = 4096
 """What a plan's Python objects weigh, which for a large model is more than its arena."""
@@ -50,13 +51,13 @@ class Planned:
         """Whether it only moves, compares and counts, so that every backend gives the same bits, fused or not."""
         return all(map(_is_exact, self.stage.history[0][1].nodes))
 
-    def shortcut(self, outputs: Sequence[str]) -> Shortcut:
+    def shortcut(self, outputs: Sequence[str], state: State | None) -> Shortcut:
         """For a plan of a whole model, which has these outputs."""
-        if self._shortcut is None:
+        if self._shortcut is None or state:
             stretch, final = self.stretch, dict(zip(self._outputs, self.stage.graph.outputs))
-            results = {name: final.get(v) for name, v in zip(stretch.results, self._outgoing) if isinstance(v, Value)}
+            results = dict(zip(stretch.results, map_leaves(lambda value: final.get(value, value), self._outgoing)))
             ends = [(name, results.get(name)) for name in outputs]
-            self._shortcut = shortcut(self.executor, dict(zip(stretch.reads, self.incoming)), ends)
+            self._shortcut = shortcut(self.executor, dict(zip(stretch.reads, self.incoming)), ends, state)
         return self._shortcut
 
     def run(self, incoming: Sequence[Any], record: Record) -> list[Datum]:

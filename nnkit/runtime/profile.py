@@ -1,7 +1,5 @@
 """`Profile`: where the time of a run goes, by step, op, source node, name scope or backend."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

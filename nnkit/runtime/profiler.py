@@ -1,7 +1,5 @@
 """Timing runs of a session, and adding their time stamps up to a `Profile`."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence

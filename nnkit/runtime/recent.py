@@ -1,15 +1,11 @@
 """A cache of compiled things that forgets the least recently used."""
 
 from collections import OrderedDict
-from typing import Generic, TypeVar
 
 from nnkit.locks import fork_safe_lock
 
-K = TypeVar("K")
-V = TypeVar("V")
 
-
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     """Holds entries of at most `limit` bytes in all, but always the latest two."""
 
     def __init__(self, limit: int) -> None:

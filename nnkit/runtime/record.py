@@ -78,7 +78,7 @@ class Record:
         assert isinstance(self._parts[-1], list)
         return self._parts[-1]
 
-    def summary(self) -> "Record":
+    def summary(self) -> Record:
         """What a plan is made from, without the arrays and times."""
         summary = Record()
         summary._parts, summary.reasons = self._parts, self.reasons

@@ -7,8 +7,6 @@ shapes that keep changing cheaper still. A stretch that mostly does not depend o
 (`nnkit.compiler.division`), and one that rounds nothing is evaluated node by node until its shapes recur.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
@@ -35,6 +33,7 @@ from nnkit.runtime.planned import Planned
 from nnkit.runtime.recent import Recent
 from nnkit.runtime.record import Record
 from nnkit.runtime.shortcut import Shortcut, no_shortcut
+from nnkit.runtime.state import State
 
 PLANS_AT_SIGHT = 3
 """After this many sets of shapes, those of a stretch are taken to keep changing."""
@@ -135,11 +134,12 @@ class Runner:
                 pending += self._run(part, scope, record)[::-1]
         return [scope[name] for name in self.graph.outputs]
 
-    def shortcut(self, record: Record) -> Shortcut:
+    def shortcut(self, record: Record, state: State | None) -> Shortcut:
         """For runs like the one that left this record, if that was a single plan which read all the inputs."""
         latest, reads = self._whole.latest, self._whole.stretch.reads
-        if latest and record.is_only(latest[1].stage) and set(reads) == set(self.graph.inputs):
-            return latest[1].shortcut(self.graph.outputs)
+        inputs = {*self.graph.inputs, *(state.values if state else ())}
+        if latest and record.is_only(latest[1].stage) and set(reads) == inputs:
+            return latest[1].shortcut(self.graph.outputs, state)
         return no_shortcut
 
     def _run(self, part: Part, scope: Scope, record: Record) -> Sequence[Part]:

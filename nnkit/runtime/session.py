@@ -1,7 +1,5 @@
 """`Session`: a model and a configuration, ready to run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -89,7 +87,7 @@ class Session(Shown):
         """
         if fetch is None:
             try:
-                if override is None and (outputs := self._shortcut(feeds)) is not None:
+                if override is None and advance and (outputs := self._shortcut(feeds)) is not None:
                     return outputs
             except MemoryError as error:
                 raise _out_of_memory(error) from error
@@ -143,10 +141,12 @@ class Session(Shown):
                 record.fetched[name] = map_leaves(lambda value: value.data, datum)
         if self._trace_file:
             save_trace(events_of(record.timings or ()), self._trace_file)
-        plain = not (given or self._trace_file)
-        self._latest, self._shortcut = record.summary(), runner.shortcut(record) if plain else no_shortcut
         results = _owned(graph.outputs, outputs, arguments.values())
-        return self._state.take(results, advance=advance) if self.model.state else results
+        state = self._state if self.model.state else None
+        results = state.take(results, advance=advance) if state else results
+        plain = given == self._state.values.keys() and not self._trace_file and (advance or not state)
+        self._latest, self._shortcut = record.summary(), runner.shortcut(record, state) if plain else no_shortcut
+        return results
 
     def profile(self, feeds: Any = None, *, runs: int | None = None) -> Profile:
         """Times each step, on one feed, a list of them, or the sample inputs.

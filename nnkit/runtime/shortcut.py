@@ -8,6 +8,7 @@ import numpy as np
 from nnkit.frontends.source import Datum
 from nnkit.ir import Value
 from nnkit.runtime.executor import Executor
+from nnkit.runtime.state import State
 
 Shortcut = Callable[[Any], dict[str, Any] | None]
 """Takes a feed and gives the outputs, or `None` if the feed needs a check, a conversion or another plan."""
@@ -20,12 +21,18 @@ def no_shortcut(feeds: Any) -> None:
     return None
 
 
-def shortcut(executor: Executor, inputs: Mapping[str, Datum], outputs: Sequence[tuple[str, Datum]]) -> Shortcut:
+def shortcut(
+    executor: Executor, inputs: Mapping[str, Datum], outputs: Sequence[tuple[str, Datum]], state: State | None = None
+) -> Shortcut:
     """There is one if the executor takes just these inputs, and gives each output an array of its own."""
+    external, carry = executor.program.memory.external, None
+    if state:
+        carry = state.carrier(external, inputs, outputs)
+        inputs, outputs = state.visible(inputs, outputs)
     taken = [(name, x.dtype, x.shape) for name, x in inputs.items() if isinstance(x, Value) and not x.dtype.hasobject]
     given = [(name, y.dtype, y.shape) for name, y in outputs if isinstance(y, Value)]
     ends = (*inputs.values(), *[datum for _, datum in outputs])
-    if len(taken) < len(inputs) or ends != executor.program.memory.external:
+    if len(taken) < len(inputs) or len(given) < len(outputs) or not (carry if state else ends == external):
         return no_shortcut
     count, lone = len(taken), taken[0][0] if taken else ""
     idle, ndarray, empty = executor.idle, np.ndarray, np.empty
@@ -49,7 +56,11 @@ def shortcut(executor: Executor, inputs: Mapping[str, Datum], outputs: Sequence[
             seat = idle.pop()
         except IndexError:
             seat = executor.new_seat()
-        seat[1](*arrays)
+        if carry is None:
+            seat[1](*arrays)
+        elif not carry(seat[1], arrays):
+            idle.append(seat)
+            return None
         idle.append(seat)
         return results
 

@@ -1,13 +1,23 @@
 """What a model with variable tensors remembers from one run to the next."""
 
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from nnkit.frontends.model import Model
-from nnkit.frontends.source import Datum
-from nnkit.ir import Value
+from nnkit.frontends.source import Datum, leaves, map_leaves
+from nnkit.ir import Array, Value
 from nnkit.locks import fork_safe_lock
 from nnkit.runtime.interpreter import computed
+
+type Named = Mapping[str, Datum]
+type Outputs = Sequence[tuple[str, Datum]]
+type Carrier = Callable[[Callable[..., object], Sequence[Array]], bool]
+"""Calls a plan on the caller's arrays and the state's, and advances the state. It declines once that is replaced."""
 
 
 class State:
@@ -29,6 +39,41 @@ class State:
         if advance:
             self.values = {name: _copy(outputs[after]) for name, after in self._model.state.items()}
         return {spec.name: outputs[spec.name] for spec in self._model.outputs}
+
+    def visible(self, inputs: Named, outputs: Outputs) -> tuple[Named, Outputs]:
+        """The inputs and outputs of a plan that are the caller's."""
+        theirs = {name: datum for name, datum in inputs.items() if name not in self.values}
+        return theirs, outputs[: len(self._model.outputs)]
+
+    def carrier(self, external: Sequence[Value], inputs: Named, outputs: Outputs) -> Carrier | None:
+        """For a plan with these tensors outside its arena, if it takes the state and gives one just like it."""
+        values, results = self.values, dict(outputs)
+        now, before = list(values.values()), [inputs.get(name) for name in values]
+        after = [results[self._model.state[name]] for name in values]
+        theirs, given = self.visible(inputs, outputs)
+        ends = [*theirs.values(), *[datum for _, datum in given], *leaves(before), *leaves(after)]
+        if not _types(now) == _types(before) == _types(after) or not all(isinstance(end, Value) for end in ends):
+            return None
+        if Counter(ends) != Counter(external) or len(ends) < 2:
+            return None
+        lock, held, order = self.lock, leaves(now), itemgetter(*map(ends.index, external))
+        types = [(value.shape, value.dtype) for value in held]
+
+        def carry(call: Callable[..., object], arrays: Sequence[Array]) -> bool:
+            with lock:
+                if self.values is not values:
+                    return False
+                fresh = [np.empty(shape, dtype) for shape, dtype in types]
+                call(*order((*arrays, *[value.array for value in held], *fresh)))
+                for value, array in zip(held, fresh):
+                    value.array = array
+            return True
+
+        return carry
+
+
+def _types(data: list[Datum]) -> Any:
+    return map_leaves(lambda value: (value.dtype, value.shape), data)
 
 
 def _copy(data: Any) -> Datum:

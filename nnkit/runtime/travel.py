@@ -1,13 +1,11 @@
 """A pickled session is its model and options. Where it lands, it is compiled once, however often it arrives."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from nnkit.frontends.model import Model
 from nnkit.locks import fork_safe_lock
 from nnkit.runtime.recent import Recent
-
-T = TypeVar("T")
 
 _LEAST_BYTES = 32 << 20
 
@@ -16,7 +14,7 @@ _arrived: Recent[str, Any] = Recent(1 << 30)
 _lock = fork_safe_lock()
 
 
-def arrive(token: str, model: Model, make: Callable[[], T]) -> T:
+def arrive[T](token: str, model: Model, make: Callable[[], T]) -> T:
     with _lock:
         session: T | None = _arrived.get(token)
         if session is None:

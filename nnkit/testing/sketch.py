@@ -18,7 +18,7 @@ Draw = Callable[[np.random.Generator, Shape], Array]
 class Sketch(Recorder):
     """A builder that also makes up inputs and weights."""
 
-    def __init__(self, case: "Case") -> None:
+    def __init__(self, case: Case) -> None:
         super().__init__()
         self.sources, self.precision, self.algorithm = (case.name,), case.precision, case.algorithm
         self._case = case

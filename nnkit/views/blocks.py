@@ -1,7 +1,5 @@
 """The parts that static views are made of. Each renders as HTML (`__html__`) and as plain text (`str`)."""
 
-from __future__ import annotations
-
 import json
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence

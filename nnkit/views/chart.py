@@ -1,7 +1,5 @@
 """Small SVG charts. An image cannot see the page's colours, so its ink is a grey that reads on light and on dark."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterable

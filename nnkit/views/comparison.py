@@ -1,7 +1,5 @@
 """A comparison, its blame, a bisection and tensors' ranges."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

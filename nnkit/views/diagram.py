@@ -1,7 +1,5 @@
 """What a picture of a graph shows, whether of the source model, of the graph after a pass, or of the lowered plan."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 Colours are attributes, so the picture is whole as a file. Its classes let the workbench follow the page's theme.
 """
 
-from __future__ import annotations
-
 import itertools
 import unicodedata
 from collections import Counter

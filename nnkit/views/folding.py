@@ -3,8 +3,6 @@
 A fold is always a run of consecutive ops. That keeps the folded graph free of cycles, whatever the names say.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import os
@@ -12,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from nnkit.views.diagram import Box, Diagram
 
@@ -40,7 +37,7 @@ class Fold:
         return f"{self.repeats} × " * (self.repeats > 1) + f"{len(self.boxes) // self.repeats:,} {self.boxes[0].kind}s"
 
 
-Item: TypeAlias = Box | Fold
+type Item = Box | Fold
 
 
 def boxes_of(item: Item) -> tuple[Box, ...]:

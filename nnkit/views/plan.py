@@ -1,7 +1,5 @@
 """The static forms of a model, a configuration, a plan and a session."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """`nnkit.report`: any results in one HTML file that opens offline, with the versions, hardware and options."""
 
-from __future__ import annotations
-
 import contextvars
 import importlib.metadata
 import os

@@ -1,13 +1,11 @@
 """`Bench`: what the panels of one workbench share. It holds no widget, and does its slow work in the background."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from nnkit.analysis.comparison import Comparison, compare
 from nnkit.analysis.hardware import Hardware, hardware
@@ -28,7 +26,6 @@ from nnkit.widgets.inputs import Inputs
 from nnkit.widgets.runs import Run, timed_run
 from nnkit.widgets.worker import Worker
 
-T = TypeVar("T")
 Topic = Literal[
     "status", "model", "config", "inputs", "plan", "selection", "sought", "runs", "findings", "hardware", "settled"
 ]
@@ -228,7 +225,7 @@ class Bench:
         self.selected = node
         self.notify("selection", *sought)
 
-    def ask(self, kind: str, label: str, work: Callable[[Session, Inputs], T], done: Callable[[T], None]) -> None:
+    def ask[T](self, kind: str, label: str, work: Callable[[Session, Inputs], T], done: Callable[[T], None]) -> None:
         """A job on the session and the inputs as they are when its turn comes."""
 
         def on_session() -> T:

@@ -1,7 +1,5 @@
 """The options, as controls generated from their table."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

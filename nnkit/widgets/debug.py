@@ -1,7 +1,5 @@
 """Finding what is wrong: NaNs, the first divergence, the layers to blame, the cause, and single tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The graph: from the source model through each pass to the lowered plan, folded, coloured and searchable."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence

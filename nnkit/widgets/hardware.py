@@ -1,7 +1,5 @@
 """The machine's cards, with peaks on request."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The top of the workbench: which model, what is going on, the latest result, and Run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

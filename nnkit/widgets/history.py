@@ -1,7 +1,5 @@
 """Past runs side by side, with the options in which they differ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

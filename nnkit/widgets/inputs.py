@@ -1,11 +1,9 @@
 """What the workbench feeds a model: the caller's feeds, files, photos and notebook arrays, and samples for the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from IPython.core.getipython import get_ipython
@@ -18,8 +16,6 @@ from nnkit.frontends.model import Model, TensorSpec
 from nnkit.ir import Array
 from nnkit.runtime.arrays import read_arrays
 from nnkit.runtime.feeds import to_datum
-
-T = TypeVar("T")
 
 SAMPLE, GIVEN = "sample", "given feed"
 
@@ -163,7 +159,7 @@ class Inputs:
         return inputs
 
 
-def notebook_variables(kind: type[T]) -> dict[str, T]:
+def notebook_variables[T](kind: type[T]) -> dict[str, T]:
     """Those of one type, as "notebook: x"."""
     shell = get_ipython()
     variables = list(shell.user_ns.items()) if shell else []

@@ -1,7 +1,5 @@
 """All that is known of the selected node, or of the whole plan while none is selected."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,13 +1,11 @@
 """`Panel`: a widget that shows HTML made from a `Bench`, and turns what the user does into calls of its actions."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import anywidget
 import traitlets
@@ -21,8 +19,6 @@ from nnkit.views.palette import VERMILION
 from nnkit.widgets.bench import Bench, Topic
 from nnkit.widgets.forms import box, button, lines
 
-Method = TypeVar("Method", bound=Callable[..., None])
-
 _STATIC = Path(__file__).parent / "static"
 _PAUSE = 0.7
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -33,7 +29,7 @@ def static(*names: str) -> str:
     return "\n".join((_STATIC / name).read_text(encoding="utf-8") for name in names)
 
 
-def action(method: Method) -> Method:
+def action[Method: Callable[..., None]](method: Method) -> Method:
     """Lets the browser call a method."""
     method.is_action = True  # type: ignore[attr-defined]
     return method

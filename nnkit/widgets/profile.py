@@ -1,7 +1,5 @@
 """Where the time and the memory go."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

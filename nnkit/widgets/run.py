@@ -1,7 +1,5 @@
 """Inputs in, outputs out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """One press of Run: the outputs, and how long the model takes once it is warm."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections import Counter

@@ -1,7 +1,5 @@
 """The search for the fastest precisions and algorithms within an error."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`Workbench`: every panel, on one bench."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any

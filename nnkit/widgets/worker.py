@@ -1,14 +1,10 @@
 """Work in the background, one job at a time, where the latest request of each kind wins."""
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Cancelled(KeyboardInterrupt):
@@ -42,7 +38,7 @@ class Worker:
         self._thread: threading.Thread | None = None
         self._interruptible = False
 
-    def submit(
+    def submit[T](
         self,
         kind: str,
         label: str,

@@ -1,7 +1,5 @@
 """A partition as one native call that walks a table of launches."""
 
-from __future__ import annotations
-
 import bisect
 import ctypes
 import itertools
@@ -33,7 +31,6 @@ _TINY_CYCLES = 50_000
 
 _WALK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
 _WALK_WITH_GIL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
-_CLOCK = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
 
 
 class _Local(threading.local):
@@ -70,7 +67,7 @@ class NativeExecutable(Executable):
         self._table = Table()
         self._table.add(steps := tuple(words))
         relocations = np.array(self._table.relocations, np.int64)
-        clock = ctypes.cast(getattr(ctypes.pythonapi, _CLOCK), ctypes.c_void_p).value
+        clock = ctypes.cast(ctypes.pythonapi.PyTime_PerfCounterRaw, ctypes.c_void_p).value
         layout = schedule.temporary_size, schedule.scratch_size, tuple.__basicsize__, object.__basicsize__
         root: Closure = driver(walk, Walk(steps, len(launches), relocations, len(relocations), *layout, clock))
         self._root = 8 * self._table.add(root)

@@ -16,7 +16,7 @@ from nnkit.backends.numba.table import address_of
 _PATIENCE = 20_000
 """Spins, which come to about half a millisecond."""
 
-_teams: weakref.WeakSet["Team"] = weakref.WeakSet()
+_teams: weakref.WeakSet[Team] = weakref.WeakSet()
 
 
 class Team:

@@ -1,7 +1,5 @@
 """Tensors as kernels see them: an address, and tables of byte offsets."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """An executable's launches and transfers, bound to the buffers of one run in flight."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 

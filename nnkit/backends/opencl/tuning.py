@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -15,8 +14,6 @@ from nnkit.backends.opencl.kernels.launches import separately
 from nnkit.backends.opencl.kernels.tensor import Region
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile, ranked
 from nnkit.backends.opencl.program import Program
-
-T = TypeVar("T")
 
 _REPEATS = 7
 
@@ -58,7 +55,7 @@ class TileChooser:
         self.device, self.tuning = device, tuning
         self.cache = Cache(device.cache_dir, "opencl-tiles")
 
-    def progress(self, jobs: Sequence[T]) -> Iterable[T]:
+    def progress[T](self, jobs: Sequence[T]) -> Iterable[T]:
         return tqdm(jobs, "Tuning OpenCL tiles", unit="step", delay=1, leave=False) if self.tuning else jobs
 
     def choose(self, problem: Problem, tiled: Callable[[Tile], list[Kernel]]) -> Tile:

@@ -1,7 +1,5 @@
 """From ONNX's graphs, nodes and functions to source graphs."""
 
-from __future__ import annotations
-
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping

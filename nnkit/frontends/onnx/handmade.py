@@ -1,7 +1,5 @@
 """`GraphBuilder`: a small model, written by hand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial

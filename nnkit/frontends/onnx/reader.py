@@ -40,7 +40,7 @@ def read(proto: onnx.ModelProto, name: str, storage: Storage | None = None) -> M
         raise ModelError(f"its graph has no outputs; {CURE}")
     try:
         return _model(proto, name, storage or Storage())
-    except (Error, OSError):
+    except Error, OSError:
         raise
     except Exception as error:
         raise ModelError(f"it holds something that ONNX does not allow ({error!r}); {CURE}") from error

@@ -1,7 +1,5 @@
 """The attributes with which ONNX describes a sliding window, as convolution and pooling ops share them."""
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -91,7 +89,7 @@ class Sliding:
         rank = len(self.space)
         flat, inside = np.zeros((), np.int64), np.ones((), bool)
         for axis, (places, size) in enumerate(zip(self.positions(), self.space)):
-            places = np.expand_dims(places, [other for other in range(2 * rank) if other % rank != axis])
+            places = np.expand_dims(places, tuple(other for other in range(2 * rank) if other % rank != axis))
             flat, inside = flat * size + places, inside & (places >= 0) & (places < size)
         return np.where(inside, flat, -1).reshape(*self.counts, math.prod(self.window))
 

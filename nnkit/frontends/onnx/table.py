@@ -1,9 +1,7 @@
 """The table of ONNX ops: one function over a builder for each domain, name and first version."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 MICROSOFT = "com.microsoft"
 """The domain of ONNX Runtime's own ops."""
@@ -11,7 +9,7 @@ MICROSOFT = "com.microsoft"
 OPS: dict[tuple[str, str], dict[int, Callable[..., Any]]] = {}
 
 
-def onnx_op(name: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]:
+def onnx_op[F: Callable[..., Any]](name: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]:
     """Declares a function as an op, from opset `since` until a later declaration takes over.
 
     It takes a builder, the inputs (`None` for one left out) and the attributes as keywords: numbers, `str`, arrays,

@@ -4,14 +4,13 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from nnkit.errors import UnsupportedError
 from nnkit.frontends.source import Datum
 from nnkit.frontends.tflite.quantisation import Types
 from nnkit.ir import Builder, Value
 
-F = TypeVar("F", bound=Callable[..., Any])
 Operands = Literal["real", "shared", "stored"]
 
 CLIPS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -66,7 +65,9 @@ class Op:
 OPS: dict[str, Op] = {}
 
 
-def tflite_op(*names: str, operands: Operands = "real", updates: Sequence[int] = ()) -> Callable[[F], F]:
+def tflite_op[F: Callable[..., Any]](
+    *names: str, operands: Operands = "real", updates: Sequence[int] = ()
+) -> Callable[[F], F]:
     """Declares a function as one or more ops. It takes a builder, the inputs, and the options that it needs by keyword.
 
     `operands` says what it gets for a quantised tensor: the "real" numbers, the "stored" integers, or the integers if

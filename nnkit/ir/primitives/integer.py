@@ -4,8 +4,6 @@ The products take integers and give exact integer sums. What follows (bias, scal
 ordinary elementwise maths, which fuses into the product as its epilogue.
 """
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Softmax, normalisation and attention: composites that a backend gains most by running whole."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from nnkit.ir.dtypes import accumulator

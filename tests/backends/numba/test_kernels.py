@@ -5,6 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from nnkit.backends.numba.kernels.winograd import Form
+from nnkit.backends.numba.ops import tiling
 from nnkit.testing.cases import CASES, COMMON
 from nnkit.testing.rig import TOLERANCES, Refused
 
@@ -55,22 +57,24 @@ def test_winograd_keeps_an_outlier_to_the_outputs_that_see_it(check, outlier):
 
 
 WINDOWS = {
-    "F(2x2, 3x3)": ((1, 7, 7), (3, 3), {"pads": SAME}),
-    "F(4x4, 3x3) on 3 pieces": ((1, 3, 16, 20), (3, 3, 3), {"pads": ((1, 1),) * 3, "strides": (2, 1, 1)}),
-    "F(4x4, 3x3), ": ((2, 23, 30), (3, 3), {"pads": ((2, 3), (0, 4)), "dilations": (2, 4)}),
-    "F(2x2, 5x5)": ((1, 14, 16), (5, 5), {"pads": ((2, 2), (2, 2))}),
-    "F(1x3, 1x4) on 2 pieces": ((1, 9, 18), (1, 7), {"pads": ((0, 0), (3, 3))}),
-    "F(3x1, 4x1) on 2 pieces": ((1, 18, 9), (7, 1), {"pads": ((3, 3), (0, 0))}),
-    "F(1x3, 1x4) on 3 pieces": ((2, 203), (11,), {"pads": ((15, 15),), "dilations": (3,)}),
-    "F(3x3, 4x4) on 4 pieces": ((1, 18, 21), (7, 7), {"pads": ((3, 3), (3, 3))}),
-    "F(4x1, 3x1) on 3 pieces": ((1, 20, 21), (3, 3), {"pads": SAME, "strides": (1, 2)}),
+    "small tiles": ((1, 7, 7), (3, 3), [(2, 3), (2, 3)], {"pads": SAME}),
+    "3-D": ((1, 3, 9, 10), (3, 3, 3), [(4, 3), (2, 3)], {"pads": ((1, 1),) * 3, "strides": (2, 1, 1)}),
+    "dilated": ((2, 23, 30), (3, 3), [(4, 3), (4, 3)], {"pads": ((2, 3), (0, 4)), "dilations": (2, 4)}),
+    "5x5": ((1, 13, 16), (5, 5), [(2, 5), (4, 3)], {"pads": ((2, 2), (2, 2))}),
+    "7x1": ((1, 17, 9), (7, 1), [(3, 4), (1, 1)], {"pads": ((3, 3), (0, 0))}),
+    "1-D": ((2, 103), (11,), [(1, 1), (4, 3)], {"pads": ((15, 15),), "dilations": (3,)}),
+    "7x7": ((1, 11, 14), (7, 7), [(3, 4), (3, 4)], {"pads": ((3, 3), (3, 3))}),
+    "one axis strided": ((1, 10, 21), (3, 3), [(4, 3), (1, 1)], {"pads": SAME, "strides": (1, 2)}),
 }
 
 
 @pytest.mark.parametrize("outlier", [0, np.nan, 1e9])
-@pytest.mark.parametrize("form", WINDOWS)
-def test_winograd_takes_other_ranks_windows_and_dilations(check, form, outlier):
-    space, window, attrs = WINDOWS[form]
+@pytest.mark.parametrize("kind", WINDOWS)
+def test_winograd_takes_other_ranks_windows_and_dilations(check, monkeypatch, kind, outlier):
+    space, window, forms, attrs = WINDOWS[kind]
+
+    def with_forms(axes):
+        return (*axes[:-2], *[axis._replace(form=Form(*form)) for axis, form in zip(axes[-2:], forms)])
 
     def draw(random, shape):
         x = random.standard_normal(shape)
@@ -80,8 +84,19 @@ def test_winograd_takes_other_ranks_windows_and_dilations(check, form, outlier):
     def build(g):
         return g.conv(g.input(*space, 67, draw=draw), g.weights(*window, 67, 83), **attrs)
 
+    monkeypatch.setattr(tiling, "_cheapest", lambda plain, *_: plain._replace(axes=with_forms(plain.axes)))
     (step,) = check(build, algorithm="winograd")
-    assert form in step.kernel
+    assert "Winograd" in step.kernel
+
+
+@pytest.mark.parametrize("group", [2, 4, 8])
+@pytest.mark.parametrize("pads", [SAME, ((0, 0), (0, 0))], ids=["padded", "valid"])
+def test_narrow_groups_share_vectors(check, group, pads):
+    def build(g):
+        return g.conv(g.input(2, 9, 7, 88), g.weights(3, 3, group, 88), pads=pads, groups=88 // group)
+
+    (step,) = check(build)
+    assert "depthwise" in step.kernel
 
 
 @pytest.mark.parametrize("inner", [1, 3, 19])

@@ -109,6 +109,19 @@ def test_it_agrees_with_litert(file, options):
     check(file, options, runs=2)
 
 
+@pytest.mark.parametrize("file", [accumulator(), rnn()], ids=["resource", "variable tensor"])
+def test_quick_runs_and_watched_ones_carry_the_same_state(file):
+    session, expected = nnkit.compile(bytes(file)), on_litert(bytes(file), [X], runs=8)
+    for _ in range(2):
+        for turn, (wanted,) in enumerate(expected):
+            if turn == 6:
+                session.run(X, advance=False)
+            (actual,) = session.run(X, fetch=[] if turn == 3 else None).values()
+            assert_close(actual, wanted)
+            actual[...] = 0
+        session.reset_state()
+
+
 @MODES
 @pytest.mark.parametrize("file", [accumulator(), rnn()], ids=["resource", "variable tensor"])
 def test_state_lasts_until_it_is_reset_and_looking_leaves_it(file, options):

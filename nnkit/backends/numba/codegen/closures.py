@@ -5,9 +5,7 @@ it by the address of the record, which starts with the function's.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any, NamedTuple
 
 Field = Any
 """One field of a record. Python sets it to an int, an `Address`, an array, a closure or a tuple of such; native code

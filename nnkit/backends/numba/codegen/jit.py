@@ -1,7 +1,6 @@
 """Drivers as LLVM IR, by way of numba. Nothing else imports numba, which takes longer than loading a whole model."""
 
 import inspect
-import sys
 import types as python_types
 from collections.abc import Callable
 from typing import Any
@@ -94,8 +93,6 @@ def _(builder: Any) -> None:
 
 @_implements(closures.clock, types.int64)
 def _(builder: Any, function: Any) -> Any:
-    if sys.version_info < (3, 13):
-        return _call(builder, function, WORD)
     result = numba.core.cgutils.alloca_once(builder, WORD)
     _call(builder, function, ir.IntType(32), result)
     return builder.load(result)

@@ -4,8 +4,6 @@ A `Reg` is a value of that function: an int64 (a size, an offset or an address, 
 operators write instructions. So a Python loop is unrolled, while `for i in code.range(n)` writes a loop.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

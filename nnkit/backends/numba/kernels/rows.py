@@ -140,7 +140,8 @@ def softmax_in_place(
     evaluate = Evaluator(code, prologue, p.prologue)
 
     def place(index: Reg) -> Reg:
-        return scores + index * p.row_step
+        start: Reg = scores + index * p.row_step
+        return start
 
     def reader(index: Reg) -> Reader:
         starts, read = evaluate.starts(first_row + index), _reader(code, place(index))

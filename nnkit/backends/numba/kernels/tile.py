@@ -64,12 +64,14 @@ def tile(
     ragged: bool,
     deep: bool,
     many_passes: bool,
+    group: int,
     epilogue: Fused,
 ) -> None:
     """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
 
     `dtype` is the source's. A product reads it a word at a time, and the other operations turn it into floats. The last
-    vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes.
+    vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes. A depthwise
+    window mixes each `group` of neighbouring channels, by one shuffle and one row of weights for each of them.
     """
     size = code.vector_bytes
     last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
@@ -82,6 +84,12 @@ def tile(
         x = code.load(address + v * code.lanes * dtype.itemsize, dtype, masks[v])
         return x if dtype == FLOAT32 else cast(x, FLOAT32)
 
+    def of_group(address: Reg, v: int, member: int) -> Reg:
+        """In each lane of a vector, that member of the lane's own group."""
+        picks = [(v * code.lanes + lane) // group * group + member for lane in range(code.lanes)]
+        x = element(address, picks[0] // code.lanes)
+        return x if group == 1 else x.shuffle(x, [pick % code.lanes for pick in picks])
+
     def accumulate(sums: list[list[Variable]], starts: list[Reg], offset: Reg) -> None:
         """Adds what lies at one offset from each row's origin, with the next row of weights."""
         if operation in COMBINE:
@@ -89,18 +97,19 @@ def tile(
                 for v, total in enumerate(row):
                     total.value = COMBINE[operation](total.value, element(start + offset, v))
             return
-        factors = [code.load(cursor.value + v * size, kind) for v in range(vectors)]
-        cursor.value += p.weight_step
-        if operation == "product":
-            code.prefetch(ahead.value, 2)
-            ahead.value += pace
-        for row, start in zip(sums, starts):
-            word = operand(code.broadcast(start + offset, kind), dtype) if operation == "product" else None
-            for v, total in enumerate(row):
-                if word is None:
-                    total.value = element(start + offset, v).fma(factors[v], total.value)
-                else:
-                    total.value = dot(total.value, word, factors[v], dtype)
+        for member in range(group):
+            factors = [code.load(cursor.value + v * size, kind) for v in range(vectors)]
+            cursor.value += p.weight_step
+            if operation == "product":
+                code.prefetch(ahead.value, 2)
+                ahead.value += pace
+            for row, start in zip(sums, starts):
+                word = operand(code.broadcast(start + offset, kind), dtype) if operation == "product" else None
+                for v, total in enumerate(row):
+                    if word is None:
+                        total.value = of_group(start + offset, v, member).fma(factors[v], total.value)
+                    else:
+                        total.value = dot(total.value, word, factors[v], dtype)
 
     def finish(sums: list[list[Variable]], row: Reg) -> None:
         evaluate = Evaluator(code, epilogue, p.epilogue)

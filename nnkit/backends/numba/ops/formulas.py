@@ -1,7 +1,5 @@
 """Binding a formula to the tensors that it reads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple

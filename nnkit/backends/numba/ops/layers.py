@@ -1,7 +1,5 @@
 """Setting up the register tile for one node, and sharing its rows and panels between threads."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -85,17 +83,19 @@ class Layer:
         window: Window,
         epilogue: Bound,
         *,
+        group: int = 1,
         group_step: int = 0,
         panel_source: bool = False,
         panel_target: bool = False,
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels, epilogue
         self.taps = taps_for(window, panels.width * 4 if operation == "product" else 0)
-        self.dtype = window.dtype
+        self.dtype, self.group = window.dtype, group
         self.height = target.tile_height(panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
-        self._table = panel_table(panels, group_step, source_step, self.taps.depth * panels.width * 4, target_step)
+        panel_bytes = self.taps.depth * group * panels.width * 4
+        self._table = panel_table(panels, group_step, source_step, panel_bytes, target_step)
 
     @cached_property
     def closure(self) -> Closure:
@@ -107,6 +107,7 @@ class Layer:
                 tile,
                 Tile(taps.table, taps.passes, passes, self.panels.width * 4, width, epilogue.table),
                 dtype=self.dtype,
+                group=self.group,
                 **common,
                 **shape,
             )
@@ -117,7 +118,7 @@ class Layer:
     def cycles(self, rows: int) -> float:
         """Weights that few rows share cost more to fetch than to multiply by."""
         vectors = self.panels.groups * ceil_div(self.panels.columns, self.panels.lanes)
-        return vectors * (self.taps.depth * max(rows / 2, 2) + rows * self.epilogue.cycles)
+        return vectors * (self.taps.depth * self.group * max(rows / 2, 2) + rows * self.epilogue.cycles)
 
     def scratch(self, rows: int) -> int:
         return rows * self.panels.width * 4 if len(self.taps.passes) > 2 else 0

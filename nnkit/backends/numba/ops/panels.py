@@ -1,7 +1,5 @@
 """Cutting an output's columns into panels, and packing weights so that each panel's are read in one sweep."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -50,6 +48,7 @@ def panels_for(target: Target, columns: int, groups: int = 1) -> Panels:
     """The fewest panels, as even as can be. They never depend on the rows, so all plans share the packed weights."""
     vectors = ceil_div(columns, target.lanes)
     widest = ceil_div(vectors, ceil_div(vectors, target.widest_tile))
+    widest += widest % 2 * (target.lanes < 8 and vectors > 1)  # so that no panel cuts a group of eight channels
     return Panels(groups, columns, ceil_div(vectors, widest), widest, target.lanes)
 
 

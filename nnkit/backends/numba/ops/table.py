@@ -1,14 +1,13 @@
 """The table of ops that the backend runs, and the conditions that many of them share."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
 
 Lower = Callable[[Schedule, Node], str]
-L = TypeVar("L", bound=Lower)
 
 
 class Lowering(NamedTuple):
@@ -41,7 +40,7 @@ def adjacent_columns(node: Node, value: Value, strides: Shape) -> bool:
     return strides[-1] == 1 or value.shape[-1] == 1
 
 
-def lowers(
+def lowers[L: Lower](
     *ops: str,
     refuses: Callable[[Node], str | None] = only_float32,
     strides: Callable[[Node, Value, Shape], bool] = adjacent_columns,

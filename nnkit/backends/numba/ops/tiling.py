@@ -49,12 +49,13 @@ class Axis(NamedTuple):
     def outputs(self) -> Array:
         """[tile, output]"""
         span, phase = np.divmod(np.arange(self.tiles, dtype=np.int64), self.dilation)
-        return np.add.outer(span * self.form.tile * self.dilation + phase, np.arange(self.form.tile) * self.dilation)
+        steps = span[:, None] * self.form.tile + np.arange(self.form.tile)
+        return np.asarray(steps * self.dilation + phase[:, None])
 
     def inputs(self) -> Array:
         """[tile, piece, place]"""
         taps = np.add.outer(np.arange(self.pieces) * self.form.window, np.arange(self.form.patch))
-        return np.add.outer(self.outputs()[:, 0] * self.stride - self.pad, taps * self.dilation)
+        return np.asarray(self.outputs()[:, :1, None] * self.stride - self.pad + taps * self.dilation)
 
 
 def _joined(tables: Sequence[Array], limits: Shape, steps: Shape) -> Array:

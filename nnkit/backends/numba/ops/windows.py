@@ -25,11 +25,16 @@ from nnkit.ir.formula import arg, cast
 from nnkit.ir.primitives.integer import BYTES
 from nnkit.ir.windows import Pads, spans
 
+_NARROW_GROUPS = (2, 4, 8)
+"""As a product, a group of so few channels would leave most of a vector idle."""
+
 
 def is_depthwise(node: Node) -> bool:
-    if not is_convolution(node) or not 1 < node.attrs["groups"] == node.inputs[0].shape[-1] == node.output.shape[-1]:
+    """Whether each channel of the output reads only the same one of the input, or a few round it."""
+    if not is_convolution(node) or node.attrs["groups"] == 1 or node.inputs[0].shape[-1] != node.output.shape[-1]:
         return False
-    return not integer.applies(node) or integer.fits_floats(node)
+    group = node.inputs[1].shape[-2]
+    return group == 1 and integer.fits_floats(node) if integer.applies(node) else group in (1, *_NARROW_GROUPS)
 
 
 def window_shape(node: Node) -> Shape:
@@ -67,7 +72,8 @@ def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
 
     def window_layer(x: View, *, panel_source: bool) -> Layer:
         taps = Window(window, window_steps(x, attrs), x.dtype)
-        return Layer(schedule.target, operation, panels, taps, output.bound, panel_source=panel_source)
+        group = 1 if node.op == "pool" else node.inputs[1].shape[-2]
+        return Layer(schedule.target, operation, panels, taps, output.bound, group=group, panel_source=panel_source)
 
     if before:
         as_float = Expression(cast(arg(0, node.inputs[0].dtype), FLOAT32))

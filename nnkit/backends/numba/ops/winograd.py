@@ -18,7 +18,6 @@ from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
 from nnkit.backends.numba.views import offsets
 from nnkit.ir import Node
 
-
 _BYTES_A_CYCLE = 6
 """What one core fetches from beyond its own cache."""
 

@@ -1,7 +1,5 @@
 """What a generator is given (`Job`) and what it gives back (`Kernel`)."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import string

@@ -1,7 +1,5 @@
 """A tensor as a kernel sees it: a pointer, strides that are known ahead, and the widest loads that these allow."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -27,6 +27,6 @@ def image_decoder(g: Builder, encoded: Value, *, pixel_format: str = "RGB") -> V
             pixels = np.atleast_3d(np.asarray(narrow.convert(mode)))
     except Image.DecompressionBombError as error:
         raise InputError(f"the image is too large: {error}") from error
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         pixels = np.zeros((0, 0, len(mode)), np.uint8)
     return Value.of(pixels[..., ::-1].copy() if pixel_format == "BGR" else pixels)

@@ -21,7 +21,7 @@ class _Packing:
     group: int
 
     @staticmethod
-    def of(word: DType, bits: int = 0, radix: int = 0, group_size: int = 0) -> "_Packing":
+    def of(word: DType, bits: int = 0, radix: int = 0, group_size: int = 0) -> _Packing:
         require(word in (np.uint8, np.uint32), "words must be uint8 or uint32, not {}", word)
         if bits:
             require(1 <= bits <= 8 and not radix and not group_size, "bits must be 1 to 8, with no radix or group_size")
