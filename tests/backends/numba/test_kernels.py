@@ -89,6 +89,21 @@ def test_winograd_takes_other_ranks_windows_and_dilations(check, monkeypatch, ki
     assert "Winograd" in step.kernel
 
 
+@pytest.mark.parametrize("window", [(3, 3), (3, 7)])
+@pytest.mark.parametrize("outlier", [0, np.inf])
+def test_winograd_takes_groups(check, window, outlier):
+    def draw(random, shape):
+        x = random.standard_normal(shape)
+        x[0, 4, 5, 20] = outlier
+        return x
+
+    def build(g):
+        return g.conv(g.input(1, 13, 14, 57, draw=draw), g.weights(*window, 19, 3 * 70), pads=SAME, groups=3)
+
+    (step,) = check(build, algorithm="winograd")
+    assert "Winograd" in step.kernel
+
+
 @pytest.mark.parametrize("group", [2, 4, 8])
 @pytest.mark.parametrize("pads", [SAME, ((0, 0), (0, 0))], ids=["padded", "valid"])
 def test_narrow_groups_share_vectors(check, group, pads):

@@ -1,5 +1,7 @@
 """The vector instructions that kernels are built for."""
 
+import os
+import platform
 from dataclasses import dataclass
 from functools import cache
 
@@ -60,3 +62,8 @@ def find_target(name: str) -> Target:
         raise ConfigError(f"option cpu_target: this CPU has no {name}; choose from auto, {', '.join(possible)}")
     features = (*_NEEDS[name], *(feature for feature in _OPTIONAL[name] if feature in has))
     return Target(name, llvm.get_process_triple(), features)
+
+
+def second_level_cache() -> int:
+    """The bytes that one core has. Only glibc tells, by a name that Python has no constant for."""
+    return (os.sysconf(191) if platform.libc_ver()[0] == "glibc" else 0) or 1 << 20

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field, call, word
+from nnkit.backends.numba.drivers.layers import PANEL_WORDS
 
 
 class Winograd(NamedTuple):
@@ -15,6 +16,7 @@ class Winograd(NamedTuple):
     places: Field
     place_weights: Field
     """The bytes of weights for one place of one panel."""
+    panel_table: Field
     input_rows: Field
     product_rows: Field
     place_step: Field
@@ -38,12 +40,14 @@ def winograd(p: Winograd, task: int, scratch: int) -> None:
 
     call(p.transform_input, first, count, inputs, scratch)
     for panel in panels:
+        # The layer itself steps over one place's weights for each panel.
+        weights = p.weights + panel * (p.places - 1) * p.place_weights
         for place in range(p.places):
             source, target = inputs + place * p.place_step, products + place * p.panel_bytes
-            weights = p.weights + (panel * p.places + place) * p.place_weights
-            call(p.multiply, 0, source, p.input_rows, count, weights, target, p.product_rows, 0, rest)
-        column = panel * p.panel_bytes // 4
-        call(word(p.transform_outputs, int(panel == p.panels - 1)), first, count, products, column)
+            own = weights + place * p.place_weights
+            call(p.multiply, panel, source, p.input_rows, count, own, target, p.product_rows, 0, rest)
+        entry = p.panel_table + panel * PANEL_WORDS * 8
+        call(word(p.transform_outputs, word(entry, 0)), first, count, products, word(entry, 4))
     for index in range(count):
         if word(scratch, index):
             call(p.redo, first + index, panels.start, panels.stop, inputs, rest)

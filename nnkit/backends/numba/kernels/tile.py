@@ -38,8 +38,6 @@ class Tile(NamedTuple):
     passes: Field
     """Where each pass starts in `taps` and in the weights, in bytes, and then where the last one ends."""
     pass_count: Field
-    weight_step: Field
-    """From one row of weights to the next."""
     width: Field
     """The columns of the panel."""
     epilogue: Field
@@ -61,24 +59,28 @@ def tile(
     operation: Operation,
     dtype: DType,
     vectors: int,
+    pitch: int,
     ragged: bool,
     deep: bool,
     many_passes: bool,
     group: int,
+    unroll: int,
     epilogue: Fused,
 ) -> None:
     """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
 
     `dtype` is the source's. A product reads it a word at a time, and the other operations turn it into floats. The last
     vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes. A depthwise
-    window mixes each `group` of neighbouring channels, by one shuffle and one row of weights for each of them.
+    window mixes each `group` of neighbouring channels, by one shuffle and one row of weights for each of them. A row of
+    weights is `pitch` vectors long, and the loop along a deep tap takes `unroll` words a turn.
     """
     size = code.vector_bytes
     last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
     masks = [None] * (vectors - 1) + [last_mask]
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
-    pace = (p.weight_step // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
+    weight_step, stride = pitch * size, min(unroll, 2)
+    pace = (code.index(weight_step * stride) // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
 
     def element(address: Reg, v: int) -> Reg:
         x = code.load(address + v * code.lanes * dtype.itemsize, dtype, masks[v])
@@ -90,7 +92,7 @@ def tile(
         x = element(address, picks[0] // code.lanes)
         return x if group == 1 else x.shuffle(x, [pick % code.lanes for pick in picks])
 
-    def accumulate(sums: list[list[Variable]], starts: list[Reg], offset: Reg) -> None:
+    def accumulate(sums: list[list[Variable]], starts: list[Reg], offset: Reg, *, fetch: bool = True) -> None:
         """Adds what lies at one offset from each row's origin, with the next row of weights."""
         if operation in COMBINE:
             for row, start in zip(sums, starts):
@@ -99,8 +101,8 @@ def tile(
             return
         for member in range(group):
             factors = [code.load(cursor.value + v * size, kind) for v in range(vectors)]
-            cursor.value += p.weight_step
-            if operation == "product":
+            cursor.value += weight_step
+            if operation == "product" and fetch:
                 code.prefetch(ahead.value, 2)
                 ahead.value += pace
             for row, start in zip(sums, starts):
@@ -146,7 +148,15 @@ def tile(
         cursor.value = weights + bounds[1]
         for tap in code.range(p.taps + bounds[0], p.taps + bounds[2], 16 if deep else 8, never_empty=True):
             offset = code.word(tap, 0)
-            for at in code.range(offset, offset + code.word(tap, 1), 4, never_empty=True) if deep else [offset]:
+            if not deep:
+                accumulate(sums, starts, offset)
+                continue
+            end = offset + code.word(tap, 1)
+            rest = end - ((end - offset) & (4 * unroll - 1)) if unroll > 1 else offset
+            for at in code.range(offset, rest, 4 * unroll) if unroll > 1 else ():
+                for turn in range(unroll):
+                    accumulate(sums, starts, at + 4 * turn, fetch=turn % stride == 0)
+            for at in code.range(rest, end, 4, never_empty=unroll == 1):
                 accumulate(sums, starts, at)
         if not many_passes:
             return finish(sums, row)

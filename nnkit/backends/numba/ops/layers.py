@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Closure, driver, microkernel
-from nnkit.backends.numba.codegen.target import Target
+from nnkit.backends.numba.codegen.target import Target, second_level_cache
 from nnkit.backends.numba.drivers import layers
 from nnkit.backends.numba.kernels.tile import Operation, Tile, tile
 from nnkit.backends.numba.ops.formulas import Bound
@@ -16,7 +16,7 @@ from nnkit.backends.numba.views import Address, View, merged, offsets
 from nnkit.ir import Array, DType, Shape
 from nnkit.ir.dtypes import FLOAT32
 
-CACHE_BUDGET = 256 << 10
+CACHE_BUDGET = min(max(second_level_cache() // 4, 192 << 10), 512 << 10)
 """What one block of a task may take of a core's second-level cache. About three such blocks are in use at once."""
 
 _DEEP = 8
@@ -95,25 +95,30 @@ class Layer:
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
         panel_bytes = self.taps.depth * group * panels.width * 4
-        self._table = panel_table(panels, group_step, source_step, panel_bytes, target_step)
+        self.table = panel_table(panels, group_step, source_step, panel_bytes, target_step)
 
     @cached_property
     def closure(self) -> Closure:
         taps, epilogue = self.taps, self.epilogue
         passes = len(taps.passes) - 1
         common = {"operation": self.operation, "deep": taps.deep, "many_passes": passes > 1, "epilogue": epilogue.fused}
+        # Narrow vectors leave so few multiply-adds in a turn that the loop's own instructions would show. LLVM
+        # reorders longer runs of integer sums, which then spill.
+        unroll = 1 if not taps.deep or self.target.lanes >= 16 else 4 if self.dtype == FLOAT32 else 2
         kernels = [
             microkernel(
                 tile,
-                Tile(taps.table, taps.passes, passes, self.panels.width * 4, width, epilogue.table),
+                Tile(taps.table, taps.passes, passes, width, epilogue.table),
                 dtype=self.dtype,
                 group=self.group,
+                pitch=self.panels.vectors,
+                unroll=unroll,
                 **common,
                 **shape,
             )
             for width, shape in self.panels.variants(self.target)
         ]
-        return driver(layers.layer, layers.Layer(tuple(kernels), self._table))
+        return driver(layers.layer, layers.Layer(tuple(kernels), self.table))
 
     def cycles(self, rows: int) -> float:
         """Weights that few rows share cost more to fetch than to multiply by."""

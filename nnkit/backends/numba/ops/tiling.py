@@ -21,6 +21,9 @@ from nnkit.ir import Array, Node, Shape
 _PLAIN = Form(1, 1)
 _FORMS = (Form(4, 3), Form(2, 3), Form(3, 4), Form(2, 5))
 
+_NARROWEST = 16
+"""The channels of a group that is worth transforming."""
+
 _FETCH = 20
 """Fetching a weight from beyond a core's own cache takes about as long as multiplying this many rows by it."""
 
@@ -94,10 +97,10 @@ class Tiling(NamedTuple):
     def places(self) -> int:
         return math.prod(form.patch for form in self.forms)
 
-    def cost(self, inputs: int, outputs: int) -> float:
-        """In multiply-adds. A direct convolution has no transforms, but pays about as much to pad its input."""
+    def cost(self, inputs: int, outputs: int, groups: int) -> float:
+        """Of one group, in multiply-adds. A direct convolution pays about as much to pad as others to transform."""
         weights = self.places * self.pieces * inputs * round_up(outputs, 16)
-        fetch = _FETCH * (weights * 4 > 3 * CACHE_BUDGET)
+        fetch = _FETCH * (groups * weights * 4 > 3 * CACHE_BUDGET)
         moved = (self.pieces * round_up(inputs, 16) if self.places > 1 else inputs) + round_up(outputs, 16)
         return weights * math.cbrt(self.tiles**3 + fetch**3) + self.places * self.tiles * moved * _TRANSFORM
 
@@ -149,27 +152,38 @@ def tables(tiling: Tiling, shape: Shape, strides: Shape) -> Tables:
 
 
 @lru_cache(maxsize=1024)
-def _cheapest(plain: Tiling, inputs: int, outputs: int, forced: bool) -> Tiling | None:
+def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: bool) -> Tiling | None:
     def choices(axis: Axis) -> list[Axis]:
         fitting = [form for form in _FORMS if axis.stride == 1 and form.window <= axis.taps]
         return [axis, *[axis._replace(form=form) for form in fitting]]
 
     *front, down, along = plain.axes
     _, *tilings = (Tiling((*front, *pair)) for pair in itertools.product(choices(down), choices(along)))
-    best = min(tilings, key=lambda tiling: tiling.cost(inputs, outputs), default=None)
-    return best if best and (forced or best.cost(inputs, outputs) < 0.88 * plain.cost(inputs, outputs)) else None
+    best = min(tilings, key=lambda tiling: tiling.cost(inputs, outputs, groups), default=None)
+    return (
+        best
+        if best and (forced or best.cost(inputs, outputs, groups) < 0.88 * plain.cost(inputs, outputs, groups))
+        else None
+    )
 
 
 def tiling_for(node: Node) -> Tiling | None:
     """`None` if the convolution is better, or only, computed directly."""
     attrs, w = node.attrs, node.inputs[1]
-    if node.op != "conv" or attrs["groups"] > 1 or not w.constant or max(w.shape[-4:-2]) < 3:
+    if (
+        node.op != "conv"
+        or w.shape[-2] < _NARROWEST * (attrs["groups"] > 1)
+        or not w.constant
+        or max(w.shape[-4:-2]) < 3
+    ):
         return None
     if attrs["algorithm"] == "direct" or (attrs["algorithm"] == "auto" and attrs["precision"] != "float32"):
         return None
     images, *space, _ = node.output.shape
     sizes = zip(space, w.shape, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
     plain = Tiling((Axis(_PLAIN, images, 1, 1, 1, 0), *[Axis(_PLAIN, *axis) for axis in sizes]))
-    best = _cheapest(plain, *w.shape[-2:], attrs["algorithm"] == "winograd")
+    best = _cheapest(
+        plain, w.shape[-2], w.shape[-1] // attrs["groups"], attrs["groups"], attrs["algorithm"] == "winograd"
+    )
     # A weight that is not finite would spread over its whole window.
     return best if best and w.derive("finite", lambda: bool(np.isfinite(w.data).all())) else None

@@ -10,8 +10,9 @@ from nnkit.backends.numba.codegen.closures import driver, microkernel
 from nnkit.backends.numba.drivers import winograd as drivers
 from nnkit.backends.numba.kernels import winograd as kernels
 from nnkit.backends.numba.kernels.movement import Steps, copy
-from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue
+from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, epilogue
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
+from nnkit.backends.numba.ops.operands import depth_of
 from nnkit.backends.numba.ops.panels import Panels, packed, packed_constant, panels_for
 from nnkit.backends.numba.ops.tiling import Tiling, tables
 from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
@@ -28,7 +29,7 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
 
     Every block reads all the weights, every group transforms all the inputs, and a large block spills from the cache.
     """
-    weights, inputs = places * depth * panels.count * panels.width * 4, places * depth * tiles * 4
+    weights, inputs = places * depth * panels.each * panels.width * 4, places * depth * tiles * 4
     products = places * tiles * panels.width * 4
     if weights < 3 * CACHE_BUDGET:
         blocks = ceil_div(tiles, height * max(2, 36 // places))
@@ -38,7 +39,7 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
     def cycles(choice: tuple[int, int]) -> float:
         blocks, groups = choice
         spills = min(max((inputs + products) / blocks / CACHE_BUDGET / 2 - 1, 0), 1)
-        fetching = (blocks * weights + spills * inputs * (panels.count + groups) / 2) / _BYTES_A_CYCLE
+        fetching = (blocks * weights + spills * inputs * (panels.each + groups) / 2) / _BYTES_A_CYCLE
         work = math.hypot((tiles + blocks) * weights / panels.lanes / 8, fetching) + groups * inputs / panels.lanes
         return work * ceil_div(blocks * groups, threads) * ceil_div(panels.count, groups) / blocks
 
@@ -49,13 +50,19 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
 
 def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
     x, w, target = schedule.view(node.inputs[0]), node.inputs[1], schedule.view(node.output)
-    (inputs, outputs), tiles, places, forms = w.shape[-2:], tiling.tiles, tiling.places, tiling.forms
+    inputs, outputs, tiles, places, forms = x.shape[-1], w.shape[-1], tiling.tiles, tiling.places, tiling.forms
     patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
     depth, zeros = tiling.pieces * inputs, np.zeros(inputs, np.float32)
 
-    panels = panels_for(schedule.target, outputs)
+    panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
     weights = packed_constant(w, panels, forms, tiling.weights)
-    multiply = Layer(schedule.target, "product", panels, Window((depth,), (4,)), bind(UNCHANGED))
+
+    def product(pixels: int, epilogue: Bound, *, panel_target: bool = False) -> Layer:
+        """Over a group's channels of so many pixels that follow one another."""
+        window, step = Window((pixels, w.shape[-2]), (inputs * 4, 4)), w.shape[-2] * 4
+        return Layer(schedule.target, "product", panels, window, epilogue, group_step=step, panel_target=panel_target)
+
+    multiply = product(tiling.pieces, bind(UNCHANGED), panel_target=True)
     cycles = places * (multiply.cycles(tiles) + tiles * (depth + outputs) * 4 / panels.lanes)
     tile_bytes, panel_bytes = round_up(depth + -inputs % panels.lanes, panels.lanes) * 4, panels.width * 4
     blocks, groups = _division(tiles, places, depth, panels, multiply.height, schedule.threads_for(cycles))
@@ -63,8 +70,8 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
 
     # An odd number of cache lines between places keeps them from competing for one set.
     place_step = (ceil_div(most * tile_bytes, 64) | 1) * 64
-    bound, terms, run = epilogue(schedule, node), math.prod(w.shape[:-1]), forms[1].tile
-    direct = Layer(schedule.target, "product", panels, Window((terms,), (4,)), bound)
+    bound, terms, run = epilogue(schedule, node), windows.shape[1] * inputs, forms[1].tile
+    direct = product(windows.shape[1], bound)
     transformed = max(places * place_step, run * terms * 4)
     areas = laid_out(8 * most, transformed, most * places * panel_bytes, panel_bytes * max(most, run))
     redo = drivers.Redo(
@@ -81,7 +88,7 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
         taps=windows.shape[1],
         channels=inputs,
         origins=offsets((run,), (terms * 4,)),
-        weights=packed(schedule, w, terms, panels).address,
+        weights=packed(schedule, w, depth_of(node), panels).address,
         target=target.address,
         target_rows=target.rows(),
     )
@@ -106,7 +113,8 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
         redo=driver(drivers.redo, redo),
         weights=weights.address,
         places=places,
-        place_weights=depth * panel_bytes,
+        place_weights=multiply.taps.depth * panel_bytes,
+        panel_table=multiply.table,
         input_rows=offsets((most,), (tile_bytes,)),
         product_rows=offsets((most,), (places * panel_bytes,)),
         place_step=place_step,
