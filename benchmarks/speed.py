@@ -14,6 +14,7 @@ from functools import partial
 import archspec.cpu
 import loky
 
+import nnkit
 from benchmarks import command, timing
 from benchmarks.error import relative_error
 from benchmarks.models import Arrays, Workload, select
@@ -24,6 +25,7 @@ NNKIT, ONNXRUNTIME, OPENVINO, OPENVINO_BF16 = "nnkit", "ONNX Runtime", "OpenVINO
 LITERT = "LiteRT"
 WARM_UP_RUNS = 3
 FRESH_DECODES = 3
+TUNING_FEEDS = 4
 
 
 def runtime_names(args: argparse.Namespace) -> list[str]:
@@ -60,6 +62,17 @@ def fresh_decodes(workload: Workload, runtimes: dict[str, Runtime], batch: int |
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def options_for(workload: Workload, args: argparse.Namespace) -> dict[str, object]:
+    """The tuner sees the later rows of a larger batch, and so never the input that is measured."""
+    options = {**dict(args.option), "threads": args.threads}
+    if not args.tune:
+        return options
+    batch = workload.batch_for(args.batch)
+    rows = workload.feeds(batch * (1 + TUNING_FEEDS))
+    feeds = [{name: x[batch * n :][:batch] for name, x in rows.items()} for n in range(1, 1 + TUNING_FEEDS)]
+    return nnkit.tune(workload.path, feeds, args.tune, progress=False, **options).changed()
+
+
 def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
     """Print the workload's rows, and return the ratio of each: None where nnkit failed."""
     feeds = workload.feeds(args.batch)
@@ -72,7 +85,7 @@ def measure(workload: Workload, args: argparse.Namespace) -> list[float | None]:
         return partial(at_its_best, partial(start, workload, args.threads, **settings), workload, feeds)
 
     starters: dict[str, Callable[[], Runtime]] = {
-        NNKIT: partial(start_nnkit, workload, {**dict(args.option), "threads": args.threads}),
+        NNKIT: lambda: start_nnkit(workload, options_for(workload, args)),
         ONNXRUNTIME: peer(start_onnxruntime),
         OPENVINO: peer(start_openvino),
         OPENVINO_BF16: peer(start_openvino, precision="bf16"),
@@ -115,6 +128,7 @@ def main() -> int:
     parser.add_argument("--threads", type=command.positive, help="for every runtime (default: all usable cores)")
     parser.add_argument("--batch", type=command.positive, help="in place of each model's own")
     parser.add_argument("--rounds", type=command.positive, default=6, help="turns for each runtime (default: 6)")
+    parser.add_argument("--tune", type=float, metavar="MAX_ERROR", help="run nnkit.tune first, on other inputs")
     parser.add_argument("--no-openvino", dest="openvino", action="store_false", help="where it is not installed")
     parser.add_argument("--openvino-bfloat16", action="store_true", help="also show it; it never counts in the ratio")
     args = parser.parse_args()
@@ -127,7 +141,7 @@ def main() -> int:
         workload.build()
 
     cpu = archspec.cpu.host().name
-    options = "".join(f", {name}={value}" for name, value in args.option)
+    options = "".join(f", {name}={value}" for name, value in args.option) + f", tuned to {args.tune}" * bool(args.tune)
     names = runtime_names(args)
     peers = ["ai-edge-litert"] if LITERT in names else ["onnxruntime", *["openvino"] * args.openvino]
     print(f"{cpu}, threads={args.threads}{options}; {command.versions('nnkit', 'numba', *peers)}")

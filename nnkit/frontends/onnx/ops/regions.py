@@ -132,7 +132,7 @@ def _survivors(corners: Array, order: Array, most: int, threshold: float) -> lis
             break
         block = order[start : start + _BOXES_AT_ONCE]
         if len(kept):
-            block = np.delete(block, _overlapping(corners.take(kept, 1), corners.take(block, 1), threshold)[1])
+            block = np.delete(block, _overlapping(corners.take(block, 1), corners.take(kept, 1), threshold)[0])
         own = corners.take(block, 1)
         first, second = _overlapping(own, own, threshold)
         alive, later = [True] * len(block), first < second
