@@ -54,9 +54,9 @@ class NativeExecutable(Executable):
             known = len(schedule.launches)
             self._descriptions.append(lower(schedule, node))
             for launch in schedule.launches[known:]:
-                for first, piece in _pieces(launch):
+                for piece in _pieces(launch):
                     launches.append(piece)
-                    words += (piece.closure, first, piece.tasks, piece.threads)
+                    words += (piece.closure, piece.first, piece.tasks, piece.threads)
             self._starts.append(len(launches))
 
         self._pauses = _pauses(launches)
@@ -131,13 +131,15 @@ class NativeExecutable(Executable):
         return self._descriptions[index]
 
 
-def _pieces(launch: Launch) -> list[tuple[int, Launch]]:
-    """A launch as ones that fit a slice, each with its first task."""
+def _pieces(launch: Launch) -> list[Launch]:
+    """A launch as ones that fit a slice."""
     count = 1 + int(launch.cycles / launch.threads // SLICE_CYCLES)
+    if count == 1:
+        return [launch]
     size = ceil_div(ceil_div(launch.tasks, count), launch.threads) * launch.threads
     spans = [(first, min(size, launch.tasks - first)) for first in range(0, launch.tasks, size)]
     return [
-        (first, Launch(launch.closure, n, min(n, launch.threads), launch.cycles * n / launch.tasks))
+        Launch(launch.closure, n, min(n, launch.threads), launch.cycles * n / launch.tasks, launch.first + first)
         for first, n in spans
     ]
 

@@ -28,6 +28,8 @@ class Launch(NamedTuple):
     threads: int
     cycles: float
     """A rough estimate, for one thread."""
+    first: int = 0
+    """The number of its first task."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -88,7 +90,7 @@ class Schedule:
         each = 1 if threads == 1 else min(_TASKS_PER_THREAD, int(cycles // (threads * _WORTH_A_THREAD)))
         return max(threads * each, int(cycles // _LONGEST_TASK))
 
-    def launch(self, closure: Closure, tasks: int, cycles: float, scratch: int = 0) -> None:
+    def launch(self, closure: Closure, tasks: int, cycles: float, scratch: int = 0, first: int = 0) -> None:
         """`closure(task, scratch)` for each task, in any order and on any thread."""
-        self.launches.append(Launch(closure, tasks, min(tasks, self.threads_for(cycles)), cycles))
+        self.launches.append(Launch(closure, tasks, min(tasks, self.threads_for(cycles)), cycles, first))
         self.scratch_size = max(self.scratch_size, round_up(scratch, 2 * ALIGNMENT))

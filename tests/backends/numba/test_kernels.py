@@ -9,6 +9,8 @@ from nnkit.backends.numba.kernels.winograd import Form
 from nnkit.backends.numba.ops import tiling
 from nnkit.testing.cases import CASES, COMMON
 from nnkit.testing.rig import TOLERANCES, Refused
+from tests import support
+from tests.support import node, rand
 
 SAME = ((1, 1), (1, 1))
 
@@ -114,6 +116,13 @@ def test_narrow_groups_share_vectors(check, group, pads):
     assert "depthwise" in step.kernel
 
 
+@pytest.mark.parametrize("ways", [2, 3, 4])
+@pytest.mark.parametrize("length", [5, 58, 4099])
+def test_a_transpose_with_one_short_side(check, ways, length):
+    assert check(lambda g: g.transpose(g.input(3, ways, length), (0, 2, 1)))
+    assert check(lambda g: g.transpose(g.input(3, length, ways), (0, 2, 1)))
+
+
 @pytest.mark.parametrize("inner", [1, 3, 19])
 def test_resampling_with_few_or_many_elements_behind_the_axis(check, inner):
     taps = np.random.default_rng(0).integers(0, 11, (37, 3))
@@ -153,3 +162,11 @@ def test_a_narrow_product_rounds_as_numpy_does(check, name, precision, monkeypat
     if "rows" not in name:  # whose squares leave the range of a float, so that their steps are a little larger
         monkeypatch.setitem(TOLERANCES, precision, 2e-4)
     assert any(f"{precision} product" in step.kernel for step in check(NARROW[name], precision=precision))
+
+
+@pytest.mark.parametrize(("direction", "count"), [("reverse", 1), ("bidirectional", 2)])
+def test_threads_share_the_steps_of_a_large_recurrent_layer(direction, count):
+    weights = {"w": rand(count, 4 * 300, 7), "r": rand(count, 4 * 300, 300) / 20}
+    layer = node("LSTM", "x w r", "y", hidden_size=300, direction=direction)
+    session = support.check([layer], {"x": rand(6, 3, 7)}, weights, threads=4, tolerance=1e-4)
+    assert any("parts" in step.kernel for step in session.plan.steps)

@@ -44,6 +44,28 @@ def transpose(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns
                 turn(i, j, whole=False)
 
 
+def weave(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg, *, ways: int, apart: bool) -> None:
+    """`transpose` where one side has so few `ways` that a square would be nearly empty, and lies dense.
+
+    It interleaves that many rows of the source, or with `apart` deals that many columns out to rows of the target.
+    """
+    lanes, length = code.lanes, rows if apart else columns
+    for at, mask in code.along(0, length):
+        start, left = (source if apart else target) + at * ways * 4, (length - at) * ways
+        masks = [None if mask is None else code.first_lanes(left - v * lanes) for v in range(ways)]
+        woven = [(start + v * code.vector_bytes, own) for v, own in enumerate(masks)]
+        lines = [((target + v * p.target if apart else source + v * p.source) + at * 4, mask) for v in range(ways)]
+        vectors = [code.load(address, mask=own) for address, own in (woven if apart else lines)]
+        for v, (address, own) in enumerate(lines if apart else woven):
+            places = range(v, ways * lanes, ways) if apart else range(v * lanes, (v + 1) * lanes)
+            picks = [divmod(place, lanes) if apart else divmod(place, ways)[::-1] for place in places]
+            result = vectors[0]
+            for number, vector in enumerate(vectors):
+                mine = [lanes + lane if which == number else n for n, (which, lane) in enumerate(picks)]
+                result = result.shuffle(vector, mine)
+            code.store(address, result, own)
+
+
 def copy(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, length: Reg, *, itemsize: int) -> None:
     """So many rows of so many elements."""
     dtype = np.dtype(f"u{itemsize}")

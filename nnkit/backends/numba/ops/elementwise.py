@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Closure, driver, microkernel
 from nnkit.backends.numba.drivers.blocks import Blocks, Transposes, blocks, transposes
-from nnkit.backends.numba.kernels.movement import Steps, transpose
+from nnkit.backends.numba.kernels.movement import Steps, transpose, weave
 from nnkit.backends.numba.kernels.rows import Map, elementwise
 from nnkit.backends.numba.ops.formulas import bind, formula_refusal
 from nnkit.backends.numba.ops.table import any_strides, lowers
@@ -20,6 +20,8 @@ from nnkit.ir.windows import Pads
 
 _SQUARE = 64
 """The side of the blocks in which a transpose goes through memory."""
+
+_MOST_WAYS = 4
 
 
 def launch_blocks(schedule: Schedule, kernel: Closure, rows: int, columns: int, cycles: float, unit: int = 1) -> None:
@@ -66,8 +68,14 @@ def copy(schedule: Schedule, source: View, target: View) -> str:
     rows, columns = source.shape[-2:]
     steps = Steps(source.strides[-2], target.strides[-1])
     ends = source.address, source.rows(-2), steps.source, target.address, target.rows(-2), steps.target
-    kernel = driver(transposes, Transposes(microkernel(transpose, steps), *ends, rows, columns, _SQUARE))
-    squares = ceil_div(rows, _SQUARE) * ceil_div(columns, _SQUARE)
+    if rows <= _MOST_WAYS and steps.target == 4 * rows:
+        turn, side = microkernel(weave, steps, ways=rows, apart=False), _SQUARE**2
+    elif columns <= _MOST_WAYS and steps.source == 4 * columns:
+        turn, side = microkernel(weave, steps, ways=columns, apart=True), _SQUARE**2
+    else:
+        turn, side = microkernel(transpose, steps), _SQUARE
+    kernel = driver(transposes, Transposes(turn, *ends, rows, columns, side))
+    squares = ceil_div(rows, side) * ceil_div(columns, side)
     launch_blocks(schedule, kernel, source.size // (rows * columns), squares, source.size / 2)
     return "transpose in registers"
 

@@ -1,11 +1,11 @@
-"""LSTM, GRU and RNN as one launch."""
+"""LSTM, GRU and RNN: as one launch, or with two for each step."""
 
 from nnkit.backends.numba.codegen.closures import driver, microkernel
-from nnkit.backends.numba.drivers.recurrence import Recurrence, recurrence
+from nnkit.backends.numba.drivers.recurrence import Recurrence, recurrence, shared_step
 from nnkit.backends.numba.kernels.cell import Cell, cell
 from nnkit.backends.numba.kernels.fused import Fused
 from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, formula_refusal
-from nnkit.backends.numba.ops.layers import Layer, Window
+from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
 from nnkit.backends.numba.ops.panels import packed, panels_for
 from nnkit.backends.numba.ops.table import lowers, only_dense, only_float32
 from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out
@@ -29,7 +29,10 @@ def _recurrent(schedule: Schedule, node: Node) -> str:
 
     cycles = steps * directions * layer.cycles(sequences)
     blocks = max(ceil_div(schedule.threads_for(cycles), directions), ceil_div(sequences, 8 * layer.height))
-    height = ceil_div(sequences, blocks)
+    # A core that cannot keep the weights in its cache would fetch them again at every step.
+    parts = min(schedule.threads // directions, ceil_div(weights.size * 4 // directions, 2 * CACHE_BUDGET))
+    shared = parts > 1 and sequences < layer.height * parts
+    height = sequences if shared else ceil_div(sequences, blocks)
     areas = laid_out(height * columns * 4, layer.scratch(height))
     record = Recurrence(
         layer=layer.closure,
@@ -50,6 +53,14 @@ def _recurrent(schedule: Schedule, node: Node) -> str:
         gates=gates,
         panels=panels.count,
         height=height,
+        parts=parts,
+        products=schedule.temporary((directions, sequences, columns)).address if shared else 0,
     )
-    schedule.launch(driver(recurrence, record), directions * ceil_div(sequences, height), cycles, areas[-1])
-    return f"{steps} steps of {layer}, and the cell"
+    if not shared:
+        schedule.launch(driver(recurrence, record), directions * ceil_div(sequences, height), cycles, areas[-1])
+        return f"{steps} steps of {layer}, and the cell"
+    closure, tasks = driver(shared_step, record), directions * parts
+    for first in range(0, steps * (tasks + directions), tasks + directions):
+        schedule.launch(closure, tasks, cycles / steps, layer.scratch(height), first)
+        schedule.launch(closure, directions, directions * sequences * columns, first=first + tasks)
+    return f"{steps} steps of {layer} in {parts} parts, and the cell"

@@ -115,9 +115,14 @@ def max_roi_pool(g: Builder, x: Value, rois: Value, *, pooled_shape: Shape, spat
 
 
 def _overlapping(a: Array, b: Array, threshold: float) -> tuple[Array, Array]:
-    """The pairs from two sets of corners, [4, boxes], that overlap too much. Most do not even touch."""
-    touching = (a[0, :, None] < b[2]) & (a[2, :, None] > b[0]) & (a[1, :, None] < b[3]) & (a[3, :, None] > b[1])
-    first, second = np.divmod(np.flatnonzero(touching), b.shape[1])
+    """The pairs from two sets of corners, [4, boxes], that overlap too much.
+
+    Such a pair shares more than that fraction of either box's width and height, which rules most out at little cost.
+    """
+    reach = (a[2:] - a[:2]) * (0.99 * threshold)
+    low, high = (a[:2] + reach)[..., None], (a[2:] - reach)[..., None]
+    near = (low[0] <= b[2]) & (high[0] >= b[0]) & (low[1] <= b[3]) & (high[1] >= b[1])
+    first, second = np.divmod(np.flatnonzero(near), b.shape[1])
     a, b = a.take(first, 1), b.take(second, 1)
     shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod(0)
     too_much = shared / ((a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared) > threshold
