@@ -9,7 +9,7 @@ from functools import cached_property
 from nnkit.backends.base import Backend, Capability, Device, Executable, Partition, Refusal
 from nnkit.backends.memory import Arena, MemoryPlan
 from nnkit.backends.opencl import kernels
-from nnkit.backends.opencl.discovery import Specs, choose, survey
+from nnkit.backends.opencl.discovery import Specs, choose, surveyed
 from nnkit.ir import Node, Shape, Value
 
 _FEW_CHANNELS = 8
@@ -31,7 +31,7 @@ class OpenCLBackend(Backend):
         return choose(self.config.opencl_device)
 
     def devices(self) -> Sequence[Device]:
-        found = survey()
+        found = surveyed()
         return [] if isinstance(found, Refusal) else [specs.summary() for specs in found]
 
     def probe(self) -> Refusal | None:

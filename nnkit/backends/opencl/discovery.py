@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from nnkit.backends.base import Device, Refusal
 from nnkit.errors import suggest
@@ -42,16 +43,13 @@ class Specs:
     """The compute capability times ten, or 0 for another maker's device."""
     fault: str = ""
     """Why it cannot be used."""
+    reads_host: bool = False
+    """Whether kernels were seen to use pinned memory by its address on the host."""
 
     @property
     def has_tensor_cores(self) -> bool:
         """Whether it runs the `mma.sync`, `ldmatrix` and `cp.async` instructions."""
         return self.nvidia >= 80
-
-    @property
-    def reads_host(self) -> bool:
-        """Whether kernels can use pinned memory by its address on the host (NVIDIA's unified addressing)."""
-        return self.has_tensor_cores and sys.platform == "linux"
 
     @property
     def threads(self) -> int:
@@ -105,32 +103,32 @@ def _run_survey(first: int) -> tuple[list[str], str]:
 def _survey(environment: tuple[tuple[str, str], ...]) -> tuple[Specs, ...] | Refusal:
     if importlib.util.find_spec("pyopencl") is None:
         return Refusal("the pyopencl package is not installed", "Install it with `pip install pyopencl`.")
-    faults: list[str] = []
+    trials: list[dict[str, Any]] = []
     while True:  # a device that takes the survey down must not hide those after it
-        lines, ending = _run_survey(len(faults))
+        lines, ending = _run_survey(len(trials))
         if not lines:
             cure = f"Remove or reinstall that driver. {install_hint()}"
             return Refusal(f"an OpenCL driver {ending} while the devices were being listed", cure)
         listed = json.loads(lines[0])
-        faults += map(json.loads, lines[1:])
-        faults.append(f"its driver {ending} while running a test kernel")
-        if len(faults) >= len(listed):
+        trials += map(json.loads, lines[1:])
+        trials.append({"fault": f"its driver {ending} while running a test kernel"})
+        if len(trials) >= len(listed):
             break
     devices: dict[tuple[str, str, int], Specs] = {}  # two files may register one driver
-    for facts, fault in zip(listed, faults):
-        specs = Specs(**{**facts, "position": tuple(facts["position"])}, fault=fault)
+    for facts, trial in zip(listed, trials):
+        specs = Specs(**{**facts, "position": tuple(facts["position"])}, **trial)
         devices.setdefault((specs.platform, specs.driver, specs.position[1]), specs)
     return tuple(devices.values()) or Refusal("no OpenCL driver with a device is installed", install_hint())
 
 
-def survey() -> tuple[Specs, ...] | Refusal:
+def surveyed() -> tuple[Specs, ...] | Refusal:
     """Every listed device, working or not. The answer is kept for the life of the process."""
     return _survey(tuple(item for item in os.environ.items() if item[0].startswith(_DRIVER_VARIABLES)))
 
 
 def choose(name: str | None) -> Specs | Refusal:
     """The best working device among those whose name or platform contains `name`: a GPU first, then the largest."""
-    devices = survey()
+    devices = surveyed()
     if isinstance(devices, Refusal):
         return devices
     matching = [specs for specs in devices if (name or "").casefold() in f"{specs.name} {specs.platform}".casefold()]

@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 _KERNEL = "kernel void square(global int* x) { int i = get_global_id(0); x[i] = i * i; }"
+_BY_ADDRESS = "kernel void increment(ulong x) { ((global int*)x)[get_global_id(0)] += 1; }"
 
 
 def _facts(device: cl.Device, position: tuple[int, int]) -> dict[str, Any]:
@@ -50,6 +51,30 @@ def _fault(device: cl.Device) -> str:
     return "" if result.tolist() == [i * i for i in range(8)] else "it gave a wrong result for a test kernel"
 
 
+def reads_host(device: cl.Device) -> bool:
+    """Whether a kernel can use pinned memory by its address on the host. OpenCL promises no such thing."""
+    try:
+        context = cl.Context([device])
+        queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, 32)
+        x = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, (8,), np.dtype(np.int32))[0]
+        increment = cl.Program(context, _BY_ADDRESS).build(cache_dir=False).increment  # type: ignore[arg-type]
+        for value in (3, 7):  # twice, in case the device keeps what it has read
+            x[:] = value
+            increment(queue, x.shape, None, np.uint64(x.ctypes.data)).wait()
+            if (x != value + 1).any():
+                return False
+    except cl.Error:
+        return False
+    return True
+
+
+def _trial(device: cl.Device) -> dict[str, Any]:
+    """Only NVIDIA's driver on Linux is known to share addresses, and another might crash."""
+    fault = _fault(device)
+    shares = not fault and sys.platform == "linux" and _facts(device, (0, 0))["nvidia"] >= 80
+    return {"fault": fault, "reads_host": shares and reads_host(device)}
+
+
 def _listed(query: Any) -> list[Any]:
     """OpenCL reports an empty list as an error."""
     try:
@@ -68,7 +93,7 @@ def main() -> None:
     }
     print(json.dumps([_facts(device, position) for position, device in found.items()]), file=answer)
     for device in list(found.values())[int(sys.argv[1]) :]:
-        print(json.dumps(_fault(device)), file=answer)
+        print(json.dumps(_trial(device)), file=answer)
     os._exit(0)
 
 

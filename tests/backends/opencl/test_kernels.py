@@ -4,14 +4,16 @@ import dataclasses
 import re
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import nnkit
-from nnkit.backends.opencl import tuning
-from nnkit.backends.opencl.discovery import Specs, choose
+from nnkit.backends.opencl import OpenCLBackend
+from nnkit.backends.opencl.discovery import choose
 from nnkit.backends.opencl.kernels import convolution, launches
 from nnkit.backends.opencl.kernels.kernel import Kernel
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile, ranked
+from nnkit.backends.opencl.survey import reads_host, tuning
 from tests import support
 from tests.support import make_model, node, rand
 
@@ -86,11 +88,14 @@ def test_a_program_may_hold_a_kernel_both_as_a_link_and_alone():
 @pytest.mark.parametrize("mailbox", [False, True])
 def test_inputs_outputs_and_faults_cross_the_border(mailbox, monkeypatch):
     """A CPU device shares the host's addresses, so it can use the mailbox too. The large tensor never does."""
-    if mailbox:
-        monkeypatch.setattr(Specs, "reads_host", choose(None).reads_host or choose(None).kind == "CPU")
+    specs = choose(None)
+    if mailbox and specs.kind == "CPU":
+        platform, position = specs.position
+        assert reads_host(cl.get_platforms()[platform].get_devices()[position])
+        monkeypatch.setattr(OpenCLBackend, "chosen", dataclasses.replace(specs, reads_host=True))
     feeds = {"i": np.int64([2, -1, 0]), "x": rand(3, 700_000)}
     model = make_model([node("Gather", "w i", "y"), node("Neg", "x", "z")], feeds, {"w": rand(5, 7)}, "y z")
-    session = nnkit.compile(model, backends=["opencl"], threads=3)
+    session = nnkit.compile(model, backends=["opencl"], threads=3 + mailbox)  # a backend of its own
     for fetch in (None, ["z"]):
         with pytest.raises(nnkit.Error, match="9"):
             session.run({**feeds, "i": np.int64([0, 9, 1])})
