@@ -8,12 +8,12 @@ import pyopencl as cl
 import pytest
 
 import nnkit
-from nnkit.backends.opencl import OpenCLBackend
+from nnkit.backends.opencl import OpenCLBackend, tuning
 from nnkit.backends.opencl.discovery import choose
 from nnkit.backends.opencl.kernels import convolution, launches
 from nnkit.backends.opencl.kernels.kernel import Kernel
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile, ranked
-from nnkit.backends.opencl.survey import reads_host, tuning
+from nnkit.backends.opencl.survey import reads_host
 from tests import support
 from tests.support import make_model, node, rand
 
