@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
-from nnkit.backends.numba.kernels.dots import dot, operand, sum_dtype
+from nnkit.backends.numba.kernels.dots import INT8, INT16, dot, operand, sum_dtype
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
 from nnkit.backends.numba.kernels.maths import cast, maximum, minimum
 from nnkit.ir.dtypes import FLOAT32, DType
@@ -65,6 +65,7 @@ def tile(
     many_passes: bool,
     group: int,
     unroll: int,
+    weight_bytes: int,
     epilogue: Fused,
 ) -> None:
     """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
@@ -79,12 +80,17 @@ def tile(
     masks = [None] * (vectors - 1) + [last_mask]
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
-    weight_step, stride = pitch * size, min(unroll, 2)
+    weight_step, stride = pitch * code.lanes * weight_bytes, min(unroll, 2)
     pace = (code.index(weight_step * stride) // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
 
     def element(address: Reg, v: int) -> Reg:
         x = code.load(address + v * code.lanes * dtype.itemsize, dtype, masks[v])
         return x if dtype == FLOAT32 else cast(x, FLOAT32)
+
+    def weights_at(address: Reg) -> Reg:
+        if weight_bytes == 4:
+            return code.load(address, kind)
+        return cast(code.load(address, INT8, lanes=2 * code.lanes), INT16).view(kind)
 
     def of_group(address: Reg, v: int, member: int) -> Reg:
         """In each lane of a vector, that member of the lane's own group."""
@@ -100,7 +106,7 @@ def tile(
                     total.value = COMBINE[operation](total.value, element(start + offset, v))
             return
         for member in range(group):
-            factors = [code.load(cursor.value + v * size, kind) for v in range(vectors)]
+            factors = [weights_at(cursor.value + v * code.lanes * weight_bytes) for v in range(vectors)]
             cursor.value += weight_step
             if operation == "product" and fetch:
                 code.prefetch(ahead.value, 2)

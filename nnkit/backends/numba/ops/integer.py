@@ -2,7 +2,7 @@
 
 - With constant weights, on a CPU that multiplies bytes, the tile reads the source as it is. Its zero point times each
   column's sum of weights is taken off afterwards, along with the bias.
-- Otherwise both operands become int16, less their zero points.
+- Otherwise both operands become int16, less their zero points. Weights that still fit bytes are widened in the tile.
 - A depthwise convolution has no channels to sum over, so it runs on floats, which hold its short sums exactly.
 """
 
@@ -111,13 +111,20 @@ def _as_int16(schedule: Schedule, node: Node, panels: Panels) -> Operands:
     shape = w.size // (length * w.shape[-1]), length, w.shape[-1]
     matrices = shape[0] // len(runs), len(runs) * ceil_div(length, 2), w.shape[-1]
     if _has_constant_weights(node):
-        weights = packed_constant(
-            w, panels, (shape, w_zero.key), lambda _: as_words(_centred(node).reshape(shape)).reshape(matrices)
-        )
+        weights = packed_constant(w, panels, (shape, w_zero.key), lambda _: _pairs(node, shape).reshape(matrices))
+        window = window._replace(weight_bytes=weights.dtype.itemsize)
     else:
         _centre(schedule, schedule.view(w), w_zero, centred := schedule.temporary(w.shape, INT16))
         weights = packed_view(schedule, _paired(schedule, centred.reshaped(*shape)).reshaped(*matrices), panels)
     return Operands(origins_in(x, node), window, weights, following(schedule, node))
+
+
+def _pairs(node: Node, shape: Shape) -> Array:
+    """Constant weights, two to an element. They stay bytes if they fit, so that there is half as much to fetch."""
+    words = as_words(_centred(node).reshape(shape))
+    halves = np.ascontiguousarray(words).view(INT16)
+    narrow = halves.astype(INT8)
+    return narrow.view(INT16) if np.array_equal(narrow, halves) else words
 
 
 def _paired(schedule: Schedule, runs: View) -> View:

@@ -33,6 +33,8 @@ class Window(NamedTuple):
     dtype: DType = FLOAT32
     repeats: tuple[int, ...] = ()
     """The words that a product then reads again, with further weights."""
+    weight_bytes: int = 4
+    """Of one column's weights for one word. With 2, they are bytes that the tile widens to int16."""
 
     @property
     def runs(self) -> tuple[Array, int]:
@@ -89,12 +91,12 @@ class Layer:
         panel_target: bool = False,
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels, epilogue
-        self.taps = taps_for(window, panels.width * 4 if operation == "product" else 0)
-        self.dtype, self.group = window.dtype, group
+        self.taps = taps_for(window, panels.width * window.weight_bytes if operation == "product" else 0)
+        self.dtype, self.group, self.weight_bytes = window.dtype, group, window.weight_bytes
         self.height = target.tile_height(panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
-        panel_bytes = self.taps.depth * group * panels.width * 4
+        panel_bytes = self.taps.depth * group * panels.width * window.weight_bytes
         self.table = panel_table(panels, group_step, source_step, panel_bytes, target_step)
 
     @cached_property
@@ -113,6 +115,7 @@ class Layer:
                 group=self.group,
                 pitch=self.panels.vectors,
                 unroll=unroll,
+                weight_bytes=self.weight_bytes,
                 **common,
                 **shape,
             )
