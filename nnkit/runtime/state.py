@@ -16,7 +16,7 @@ from nnkit.runtime.interpreter import computed
 
 type Named = Mapping[str, Datum]
 type Outputs = Sequence[tuple[str, Datum]]
-type Carrier = Callable[[Callable[..., object], Sequence[Array]], bool]
+type Carrier = Callable[[Callable[..., object], list[Array]], bool]
 """Calls a plan on the caller's arrays and the state's, and advances the state. It declines once that is replaced."""
 
 
@@ -57,15 +57,16 @@ class State:
         if Counter(ends) != Counter(external) or len(ends) < 2:
             return None
         lock, held, order = self.lock, leaves(now), itemgetter(*map(ends.index, external))
-        types = [(value.shape, value.dtype) for value in held]
+        current, spare = [value.data for value in held], [np.empty(value.shape, value.dtype) for value in held]
 
-        def carry(call: Callable[..., object], arrays: Sequence[Array]) -> bool:
+        def carry(call: Callable[..., object], arrays: list[Array]) -> bool:
+            nonlocal current, spare
             with lock:
                 if self.values is not values:
                     return False
-                fresh = [np.empty(shape, dtype) for shape, dtype in types]
-                call(*order((*arrays, *[value.array for value in held], *fresh)))
-                for value, array in zip(held, fresh):
+                call(*order(arrays + current + spare))
+                current, spare = spare, current
+                for value, array in zip(held, current):
                     value.array = array
             return True
 
