@@ -37,5 +37,6 @@ def test_an_op_takes_every_input_and_attribute_with_the_standard_default(name, s
             assert inspect.Parameter.VAR_KEYWORD in kinds, key
         elif attribute.default_value.type and (name, key) not in OTHER_DEFAULTS:
             default = onnx.helper.get_attribute_value(attribute.default_value)
-            default = default.decode() if isinstance(default, bytes) else default
-            assert parameters[key].default == pytest.approx(default, rel=1e-6, abs=0), key
+            expected = default.decode() if isinstance(default, bytes) else default
+            expected = pytest.approx(expected, rel=1e-6, abs=0) if isinstance(default, float | list) else expected
+            assert parameters[key].default == expected, key
