@@ -15,11 +15,11 @@ from nnkit.ir.limits import ALWAYS_FITS, require_memory
 from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import TraceBreak
 
-type Datum = "Value | list[Datum] | None"
+type Datum = Value | list[Datum] | None
 """What a name stands for: a tensor, a sequence, or an optional that is empty."""
 
 type Scope = MutableMapping[str, Datum]
-type Call = Callable[["SourceGraph", Scope], list[Datum]]
+type Call = Callable[[SourceGraph, Scope], list[Datum]]
 """Records or runs a subgraph, given its inputs and what it captures."""
 
 

@@ -11,7 +11,7 @@ from nnkit.ir.evaluate import stored_shape
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
 from nnkit.ir.windows import spans
 from nnkit.passes.axes import natural, rebroadcast
-from nnkit.passes.matching import reshaped, sliced, transposed, unbroadcast
+from nnkit.passes.matching import is_finite, reshaped, sliced, transposed, unbroadcast
 from nnkit.passes.simplify_elementwise import simplify_elementwise
 
 
@@ -116,7 +116,7 @@ def _without_idle_taps(g: Rewriter, node: Node) -> Value | None:
         pads.append((low - before * dilation, high - after * dilation))
     if tuple(pads) == attrs["pads"] or any(cut.start >= cut.stop for cut in kept):
         return None
-    if not w.derive("finite", lambda: bool(np.isfinite(w.data).all())):  # times zero, an infinity gives NaN
+    if not is_finite(w):  # times zero, an infinity gives NaN
         return None
     fewer = w.derive(("taps", *[(cut.start, cut.stop) for cut in kept]), lambda: Value.of(w.data[tuple(kept)], w.name))
     return g.like(node, x, fewer, pads=tuple(pads))

@@ -68,10 +68,10 @@ def reads_host(device: cl.Device) -> bool:
     return True
 
 
-def _trial(device: cl.Device) -> dict[str, Any]:
+def _trial(device: cl.Device, facts: dict[str, Any]) -> dict[str, Any]:
     """Only NVIDIA's driver on Linux is known to share addresses, and another might crash."""
     fault = _fault(device)
-    shares = not fault and sys.platform == "linux" and _facts(device, (0, 0))["nvidia"] >= 80
+    shares = not fault and sys.platform == "linux" and facts["nvidia"] >= 80
     return {"fault": fault, "reads_host": shares and reads_host(device)}
 
 
@@ -91,9 +91,10 @@ def main() -> None:
         for outer, platform in enumerate(_listed(cl.get_platforms))
         for inner, device in enumerate(_listed(platform.get_devices))
     }
-    print(json.dumps([_facts(device, position) for position, device in found.items()]), file=answer)
-    for device in list(found.values())[int(sys.argv[1]) :]:
-        print(json.dumps(_trial(device)), file=answer)
+    listed = [_facts(device, position) for position, device in found.items()]
+    print(json.dumps(listed), file=answer)
+    for device, facts in list(zip(found.values(), listed))[int(sys.argv[1]) :]:
+        print(json.dumps(_trial(device, facts)), file=answer)
     os._exit(0)
 
 

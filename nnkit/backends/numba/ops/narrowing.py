@@ -19,6 +19,7 @@ from nnkit.ir import Array, Node
 from nnkit.ir.dtypes import BFLOAT16, FLOAT32, INT32
 from nnkit.ir.formula import apply, arg, cast
 from nnkit.ir.precision import int16_steps
+from nnkit.passes.matching import is_finite
 
 PRECISIONS = {"int16": INT16, "bfloat16": BFLOAT16}
 
@@ -31,7 +32,7 @@ def applies(node: Node) -> bool:
     if node.attrs["precision"] == "float32" or node.attrs.get("groups", 1) > 1 or not w.constant:
         return False
     is_one_matrix = w.size == depth_of(node) * w.shape[-1]
-    return is_one_matrix and w.derive("finite", lambda: bool(np.isfinite(w.data).all()))
+    return is_one_matrix and is_finite(w)
 
 
 def operands(schedule: Schedule, node: Node, panels: Panels) -> Operands:

@@ -17,6 +17,7 @@ from nnkit.backends.numba.kernels.winograd import Form, Forms, blocks_of
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET
 from nnkit.backends.numba.schedule import ceil_div, round_up
 from nnkit.ir import Array, Node, Shape
+from nnkit.passes.matching import is_finite
 
 _PLAIN = Form(1, 1)
 _FORMS = (Form(4, 3), Form(2, 3), Form(3, 4), Form(2, 5))
@@ -159,31 +160,24 @@ def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: boo
 
     *front, down, along = plain.axes
     _, *tilings = (Tiling((*front, *pair)) for pair in itertools.product(choices(down), choices(along)))
-    best = min(tilings, key=lambda tiling: tiling.cost(inputs, outputs, groups), default=None)
-    return (
-        best
-        if best and (forced or best.cost(inputs, outputs, groups) < 0.88 * plain.cost(inputs, outputs, groups))
-        else None
-    )
+    costs = {tiling: tiling.cost(inputs, outputs, groups) for tiling in tilings}
+    best = min(costs, key=costs.__getitem__, default=None)
+    return best if best and (forced or costs[best] < 0.88 * plain.cost(inputs, outputs, groups)) else None
 
 
 def tiling_for(node: Node) -> Tiling | None:
     """`None` if the convolution is better, or only, computed directly."""
     attrs, w = node.attrs, node.inputs[1]
-    if (
-        node.op != "conv"
-        or w.shape[-2] < _NARROWEST * (attrs["groups"] > 1)
-        or not w.constant
-        or max(w.shape[-4:-2]) < 3
-    ):
+    if node.op != "conv" or not w.constant:
+        return None
+    (*window, inputs, outputs), groups = w.shape, attrs["groups"]
+    if max(window[-2:]) < 3 or (groups > 1 and inputs < _NARROWEST):
         return None
     if attrs["algorithm"] == "direct" or (attrs["algorithm"] == "auto" and attrs["precision"] != "float32"):
         return None
     images, *space, _ = node.output.shape
-    sizes = zip(space, w.shape, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
+    sizes = zip(space, window, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
     plain = Tiling((Axis(_PLAIN, images, 1, 1, 1, 0), *[Axis(_PLAIN, *axis) for axis in sizes]))
-    best = _cheapest(
-        plain, w.shape[-2], w.shape[-1] // attrs["groups"], attrs["groups"], attrs["algorithm"] == "winograd"
-    )
+    best = _cheapest(plain, inputs, outputs // groups, groups, attrs["algorithm"] == "winograd")
     # A weight that is not finite would spread over its whole window.
-    return best if best and w.derive("finite", lambda: bool(np.isfinite(w.data).all())) else None
+    return best if best and is_finite(w) else None
