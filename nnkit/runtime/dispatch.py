@@ -51,6 +51,8 @@ class Dispatcher:
 def _is_slight(node: Node) -> bool:
     if node.op in VIEWS or node.op in ("concat", "gather", "host", "random"):
         return True
+    if node.op == "suppress":
+        return node.output.size * node.output.shape[-1] < _WORTH_A_KERNEL // 8
     if node.op in WEIGHTED and node.inputs[1].constant:
         return node.inputs[1].size * node.output.size < _WORTH_A_KERNEL * node.output.shape[-1]
     return max([value.size for value in (*node.inputs, *node.outputs)]) < _WORTH_A_KERNEL

@@ -49,6 +49,11 @@ def _resample(g: Sketch) -> Value:
     return g.emit("resample", g.input(2, 5, 19), indices, g.constant(np.full((9, 2), [0.25, 0.75], FLOAT32)), axis=1)
 
 
+def _suppress(g: Sketch) -> Value:
+    corners = g.input(2, 4, 37, draw=lambda random, shape: random.random(shape) + np.c_[[0, 0, 1, 1]])
+    return g.emit("suppress", corners, g.whole(2, 3, 41, low=-1, high=39), most=19, threshold=0.5)
+
+
 def _recurrent(g: Sketch) -> Sequence[Value]:
     def cell(b: Builder, x: Sequence[Value], h: Sequence[Value], states: Sequence[Value]) -> list[Value]:
         return [b.map("tanh", x[0] + h[0] * 0.25) * b.map("sigmoid", x[1] + states[0])]
@@ -113,6 +118,7 @@ _OPS: Table = {
     "where": lambda g: g.where(g.input(7, 1, dtype=bool), g.hard(), 2),
     "a chain with two outputs": lambda g: [x := g.map("tanh", g.input(5, 19)), x * g.map("sigmoid", x) + 1],
     "resample": _resample,
+    "suppress": _suppress,
     "recurrent": _recurrent,
     "quantize": lambda g: g.emit("quantize", g.input(5, 19), *_scales(g)),
     "dequantize": lambda g: g.emit("dequantize", g.input(5, 19, dtype=np.int8), *_scales(g)),

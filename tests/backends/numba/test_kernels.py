@@ -10,6 +10,7 @@ from nnkit.backends.numba.ops import tiling
 from nnkit.testing.cases import CASES, COMMON
 from nnkit.testing.rig import TOLERANCES, Refused
 from tests import support
+from tests.frontends.onnx.ops.single import Op
 from tests.support import node, rand
 
 SAME = ((1, 1), (1, 1))
@@ -170,3 +171,25 @@ def test_threads_share_the_steps_of_a_large_recurrent_layer(direction, count):
     layer = node("LSTM", "x w r", "y", hidden_size=300, direction=direction)
     session = support.check([layer], {"x": rand(6, 3, 7)}, weights, threads=4, tolerance=1e-4)
     assert any("parts" in step.kernel for step in session.plan.steps)
+
+
+def any_float32(random, shape):
+    return np.nan_to_num(random.integers(0, 2**32, shape, np.uint32).view(np.float32), nan=1)
+
+
+@pytest.mark.parametrize("op", ["Sin", "Cos", "Tan"])
+def test_angles_of_any_size_lose_no_digits(op):
+    x = np.concatenate([any_float32(np.random.default_rng(0), 50_000), rand(50_000) * 9])
+    x = np.concatenate([x, np.float32(np.arange(1000) * np.pi / 2)])
+    (y,) = Op(op, x).run(backends=["numba"])
+    np.testing.assert_allclose(y, getattr(np, op.lower())(np.float64(x)), rtol=6e-7, atol=1e-44)
+
+
+def test_powers_follow_the_c_standard():
+    edges = np.float32([0, 0.3, 0.5, 1, 1.0000001, 2, 3, 77.5, 2**24 + 2, 1e-40, 3e38, np.inf, np.nan])
+    edges = np.concatenate([edges, -edges, np.abs(rand(200)) * 12])
+    (y,) = Op("Pow", edges[:, None], edges).run(backends=["numba"])
+    with np.errstate(all="ignore"):
+        expected = np.float32(np.float64(edges[:, None]) ** np.float64(edges))
+    np.testing.assert_allclose(y, expected, rtol=4e-7, atol=3e-45)
+    assert (np.signbit(y) == np.signbit(expected))[~np.isnan(y)].all()

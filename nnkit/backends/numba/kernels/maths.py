@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.numba.codegen.vectors import Reg
-from nnkit.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from nnkit.ir.formula import Formula
 from nnkit.ir.scalar_ops import ERF_DENOMINATOR, ERF_LIMIT, ERF_NUMERATOR
 
@@ -22,6 +22,10 @@ _TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.46714340
 _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
+# The first 174 bits of 1 / 2pi, as parts of 29.
+_TURNS = [
+    (0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410 >> 192 - 29 * n) % 2**29 / 2 ** (29 * n) for n in range(1, 7)
+]
 
 
 def _extreme(name: str, beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg | float], Reg]:
@@ -52,9 +56,10 @@ def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
 
 
 def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
-    """A whole n, and q with exp(x) = 2^n * (1 + q)."""
-    n = x.fma(1 / math.log(2), _ROUNDER) - _ROUNDER
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    """A whole n, and q with exp(x) = 2^n * (1 + q), both in float32."""
+    n = cast(x, FLOAT32).fma(1 / math.log(2), _ROUNDER) - _ROUNDER
+    steps = cast(n, x.dtype)
+    r = cast(steps.fma(-_LN2_LOW, steps.fma(-_LN2_HIGH, x)), FLOAT32)
     return n, r * _polynomial(r, (*_EXP, 1))
 
 
@@ -85,17 +90,53 @@ def _sigmoid(x: Reg) -> Reg:
     return 1 / (_scaled(_polynomial(r, [c * (-1) ** (5 - power) for power, c in enumerate((*_EXP, 1, 1))]), n) + 1)
 
 
-def _log(x: Reg) -> Reg:
-    """With x = 2^n * m and m near 1, log(m) is twice the atanh of (m - 1) / (m + 1)."""
+def _log_parts(x: Reg) -> tuple[Reg, Reg]:
+    """A whole n, and m near 1 with x = 2^n * m."""
     subnormal = x < 2.0**-126
     bits = subnormal.select(x * 2.0**24, x).view(INT32)
     exponent = (bits - int(np.float32(math.sqrt(0.5)).view(INT32))) >> 23
-    m = (bits - (exponent << 23)).view(FLOAT32)
-    n = cast(exponent, FLOAT32) - subnormal.select(x.like(24), 0)
+    return cast(exponent, FLOAT32) - subnormal.select(x.like(24), 0), (bits - (exponent << 23)).view(FLOAT32)
+
+
+def _log_near_one(m: Reg, terms: int, addend: Reg) -> Reg:
+    """The series of twice the atanh of (m - 1) / (m + 1)."""
     s = (m - 1) / (m + 1)
-    result = n.fma(_LN2_HIGH, s.fma(_polynomial(s * s, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2)), n * _LN2_LOW))
+    return s.fma(_polynomial(s * s, [2 / (2 * term - 1) for term in range(terms, 0, -1)]), addend)
+
+
+def _log_or_limit(x: Reg, log: Reg) -> Reg:
     special = (x < 0).select(math.nan, x.equals(0).select(-math.inf, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+    return ((x > 0) & (x < math.inf)).select(log, special)
+
+
+def _log(x: Reg) -> Reg:
+    n, m = _log_parts(x)
+    return _log_or_limit(x, n.fma(_LN2_HIGH, _log_near_one(m, 5, n * _LN2_LOW)))
+
+
+def _pow(x: Reg, y: Reg) -> Reg:
+    """The logarithm is in float64, since the exponential magnifies its error a hundred times."""
+    size = _abs(x)
+    n, m = (cast(part, FLOAT64) for part in _log_parts(size))
+    log = _log_or_limit(cast(size, FLOAT64), _log_near_one(m, 7, n * math.log(2)))
+    n, q = _exp_parts(_clamp(log * cast(y, FLOAT64), -110, 89))
+    result = (size.equals(1) & y.equals(y)).select(1, _scaled(q + 1, n))
+    whole, even = (each.equals(each.apply("floor")) for each in (y, y * 0.5))
+    signed = (whole & ~even).select(result.apply("copysign", x), result)
+    return (y.equals(0) | x.equals(1)).select(1, ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed))
+
+
+def _sin(x: Reg, quarter_turns: int = 0) -> Reg:
+    """In float64 the product with each part of 1 / 2pi is exact, so whole turns drop out however large x is."""
+
+    def fraction(turns: Reg) -> Reg:
+        return turns - turns.apply("roundeven")
+
+    wide = cast(x, FLOAT64)
+    turns = fraction(sum([fraction(wide * part) for part in _TURNS], wide.like(quarter_turns / 4)))
+    angle = cast(maximum(minimum(turns, 0.5 - turns), -0.5 - turns) * math.tau, FLOAT32)
+    sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1)])
+    return x.equals(0).select(1 if quarter_turns else x, _clamp(sine, -1, 1))
 
 
 def _log1p(x: Reg) -> Reg:
@@ -145,6 +186,8 @@ def _rounding(intrinsic: str) -> Callable[[Reg], Reg]:
 
 def cast(x: Reg, dtype: DType) -> Reg:
     source = x.dtype
+    if dtype == source:
+        return x
     if dtype == BOOL:
         return ~x.equals(0)
     if source.kind == "f" and dtype.kind != "f":
@@ -179,7 +222,8 @@ _FLOATS: _Table = _NUMBERS | {
     "sqrt": lambda x: x.apply("sqrt"), "isnan": lambda x: ~x.equals(x), "isinf": lambda x: _abs(x).equals(math.inf),
 }
 _FLOAT32: _Table = _FLOATS | {
-    "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p,
+    "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p, "pow": _pow,
+    "sin": _sin, "cos": lambda x: _sin(x, 1), "tan": lambda x: _sin(x) / _sin(x, 1),
     "tanh": _odd_ratio(9, _TANH_NUMERATOR, _TANH_DENOMINATOR),
     "erf": _odd_ratio(ERF_LIMIT, ERF_NUMERATOR, ERF_DENOMINATOR),
 }

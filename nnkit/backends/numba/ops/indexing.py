@@ -8,10 +8,13 @@ from nnkit.backends.numba.codegen.closures import microkernel
 from nnkit.backends.numba.kernels.maths import DTYPES
 from nnkit.backends.numba.kernels.movement import Gather, gather
 from nnkit.backends.numba.kernels.resampling import Resample, ResampleAlong, resample, resample_along
+from nnkit.backends.numba.kernels.suppression import Suppress, suppress
 from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
+from nnkit.backends.numba.ops.formulas import bits
 from nnkit.backends.numba.ops.table import lowers, only_dense
 from nnkit.backends.numba.schedule import FAULT, Schedule, ceil_div
 from nnkit.ir import Node
+from nnkit.ir.dtypes import FLOAT32
 
 
 def _round_axis(node: Node) -> tuple[int, int, int]:
@@ -53,3 +56,16 @@ def _resample(schedule: Schedule, node: Node) -> str:
         schedule, kernel, outer, count, outer * count * (2 + 2 * taps) * ceil_div(inner, schedule.target.lanes)
     )
     return f"{taps} taps on rows of {inner}"
+
+
+@lowers("suppress", strides=only_dense)
+def _suppress(schedule: Schedule, node: Node) -> str:
+    (corners, order), most = node.inputs, node.attrs["most"]
+    images, classes, places = order.shape
+    winners = schedule.temporary((images, classes, 4, most))
+    source, ranking, target = (schedule.view(value).address for value in (corners, order, node.output))
+    threshold = bits(node.attrs["threshold"], FLOAT32)
+    record = Suppress(source, ranking, target, winners.address, corners.shape[2], classes, places, most, threshold)
+    cycles = order.size * (20 + 5 * ceil_div(most, schedule.target.lanes))
+    schedule.launch(microkernel(suppress, record), images * classes, cycles)
+    return f"{images * classes} contests of {places} boxes"

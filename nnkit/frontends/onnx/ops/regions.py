@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError
+from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Shape, Value
-from nnkit.ir.dtypes import INT64, widened
+from nnkit.ir.dtypes import BOOL, INT64, widened
 from nnkit.ir.primitive import require
 from nnkit.ir.primitives.movement import check_indices
 
 _MOST_SAMPLES = 1 << 16
 """Along one side of a box. Only a box far larger than any image needs more."""
-
-_BOXES_AT_ONCE = 128
 
 
 def _samples(start: float, length: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
@@ -114,38 +113,18 @@ def max_roi_pool(g: Builder, x: Value, rois: Value, *, pooled_shape: Shape, spat
     return g.host(max_roi_pool, [x, rois], [(x.dtype, shape)])[0]
 
 
-def _overlapping(a: Array, b: Array, threshold: float) -> tuple[Array, Array]:
-    """The pairs from two sets of corners, [4, boxes], that overlap too much.
-
-    Such a pair shares more than that fraction of either box's width and height, which rules most out at little cost.
-    """
-    reach = (a[2:] - a[:2]) * (0.99 * threshold)
-    low, high = (a[:2] + reach)[..., None], (a[2:] - reach)[..., None]
-    near = (low[0] <= b[2]) & (high[0] >= b[0]) & (low[1] <= b[3]) & (high[1] >= b[1])
-    first, second = np.divmod(np.flatnonzero(near), b.shape[1])
-    a, b = a.take(first, 1), b.take(second, 1)
-    shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod(0)
-    too_much = shared / ((a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared) > threshold
-    return first[too_much], second[too_much]
+def _bucket(size: int) -> int:
+    """Counts differ from photo to photo. Rounded up to a power of two, they need only a few kernels."""
+    return 1 << max(size - 1, 0).bit_length()
 
 
-def _survivors(corners: Array, order: Array, most: int, threshold: float) -> list[int]:
-    """Takes boxes in order, and drops each that overlaps one already taken too much, a block at a time."""
-    kept = order[:0]
-    for start in range(0, len(order), _BOXES_AT_ONCE):
-        if len(kept) >= most:
-            break
-        block = order[start : start + _BOXES_AT_ONCE]
-        if len(kept):
-            block = np.delete(block, _overlapping(corners.take(block, 1), corners.take(kept, 1), threshold)[0])
-        own = corners.take(block, 1)
-        first, second = _overlapping(own, own, threshold)
-        alive, later = [True] * len(block), first < second
-        for winner, loser in zip(first[later].tolist(), second[later].tolist()):  # in the order of the winners
-            if alive[winner]:
-                alive[loser] = False
-        kept = np.concatenate([kept, block[np.array(alive, bool)]])
-    return list(kept[: max(most, 0)].tolist())
+def _ranking(scores: Array, entrants: Array, *, places: int) -> Array:
+    """For each class, its entrants from the best down, and then -1."""
+    order = np.full((*scores.shape[:2], places), -1, INT64)
+    for contest in zip(*np.nonzero(entrants.any(-1))):
+        boxes = np.flatnonzero(entrants[contest])
+        order[contest][: len(boxes)] = boxes[np.argsort(-scores[contest][boxes], stable=True)]
+    return order
 
 
 @onnx_op("NonMaxSuppression")
@@ -167,14 +146,15 @@ def non_max_suppression(
 
     most, overlap, least = given(max_output_boxes_per_class) or 0, given(iou_threshold) or 0, given(score_threshold)
     require(0 <= overlap <= 1, "iou_threshold must be between 0 and 1, not {}", overlap)
-    selected = []
-    with np.errstate(all="ignore"):  # two boxes without area overlap by 0 / 0, which drops neither
-        for image, (numbers, classes) in enumerate(zip(g.read(boxes), g.read(scores))):
-            a, b = numbers.T[:2], numbers.T[2:]
-            a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
-            corners = np.concatenate([np.minimum(a, b), np.maximum(a, b)])
-            for label, row in enumerate(classes):
-                order = np.arange(len(row)) if least is None else np.flatnonzero(row > least)
-                order = order[np.argsort(-row[order], kind="stable")]
-                selected += [(image, label, box) for box in _survivors(corners, order, most, overlap)]
-    return g.constant(np.array(selected, INT64).reshape(-1, 3))
+    entrants = g.full(scores.shape, True, BOOL) if least is None else g.map("lt", least, scores)
+    places = _bucket(int(np.count_nonzero(g.read(entrants), axis=-1).max(initial=0)))
+    (order,) = g.host(bound(_ranking, places=places), [scores, entrants], [(INT64, (*scores.shape[:2], places))])
+
+    a, b = g.split(g.transpose(boxes, (0, 2, 1)), (2, 2), 1)
+    a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
+    corners = g.concat([g.map("min", a, b), g.map("max", a, b)], 1)
+    corners = g.pad(corners, ((0, 0), (0, 0), (0, _bucket(boxes.shape[1]) - boxes.shape[1])))
+    kept = g.read(g.emit("suppress", corners, order, most=min(max(most, 0), places), threshold=float(overlap)))
+    selected = np.argwhere(kept).astype(INT64, order="C")
+    selected[:, 2] = g.read(order)[kept]
+    return Value.of(selected)

@@ -9,7 +9,7 @@ from nnkit.frontends.onnx.ops.constants import iota
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import FLOAT32, INT64, is_float, is_integer, widened
-from nnkit.ir.primitive import require, with_size
+from nnkit.ir.primitive import require
 
 
 def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = False, last: bool = False) -> Value:
@@ -48,35 +48,36 @@ def arg_min(g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_la
 
 
 def _smallest(keys: Array, k: int) -> Array:
-    """The positions of the k smallest keys of each row, smallest first, and the earlier of equal keys first."""
-    if not 0 < 4 * k < keys.shape[-1] or keys.size < 512:
-        return np.argsort(keys, stable=True)[..., :k]
+    """The flat positions of the k smallest keys of each row, smallest first, and the earlier of equal keys first."""
+    rows, length = keys.shape
+    if not 0 < 4 * k < length or keys.size < 512:
+        return np.asarray(keys.argsort(stable=True)[:, :k] + np.arange(rows)[:, None] * length)
     # A partition finds the k-th key in linear time, so that only the winners need sorting.
-    limit = np.partition(keys, k - 1)[..., k - 1 : k]
-    chosen = keys <= limit
-    if (surplus := np.count_nonzero(chosen, axis=-1, keepdims=True) - k).any():
-        tied = keys == limit
-        chosen &= ~tied | (tied[..., ::-1].cumsum(-1)[..., ::-1] > surplus)
-    places = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
-    return np.take_along_axis(places, np.argsort(np.take_along_axis(keys, places, -1), stable=True), -1)
+    limit = np.partition(keys, k - 1)[:, k - 1 : k]
+    places = np.flatnonzero(chosen := keys <= limit)
+    if len(places) > rows * k:
+        tied, surplus = keys == limit, chosen.sum(1, keepdims=True) - k
+        places = np.flatnonzero(chosen & (~tied | (tied[:, ::-1].cumsum(1)[:, ::-1] > surplus)))
+    return places.take(keys.take(places).reshape(rows, k).argsort(stable=True) + np.arange(rows)[:, None] * k)
 
 
-def _top_k(x: Array, *, k: int, axis: int, largest: bool) -> list[Array]:
-    keys = np.moveaxis(widened(x), axis, -1)
-    if is_float(x.dtype):
-        keys = np.fmin(keys, np.inf)  # NaN counts as large
+def _top_k(x: Array, *, k: int, largest: bool) -> list[Array]:
+    keys = np.fmin(widened(x), np.inf) if is_float(x.dtype) else x  # NaN counts as large
     if largest:
         keys = -keys if is_float(x.dtype) else ~keys  # the least integer has no negative
-    places = np.moveaxis(_smallest(keys, k), -1, axis)
-    return [np.take_along_axis(x, places, axis), places]
+    places = _smallest(keys, k)
+    return [x.take(places), places % x.shape[1]]
 
 
 @onnx_op("TopK")
 def top_k_1(g: Builder, x: Value, *, k: int, axis: int = -1, largest: int = 1) -> tuple[Value, ...]:
-    axis = g.axis(axis, x.rank)
-    require(0 <= k <= x.shape[axis], "cannot take the top {} along axis {} of {}", k, axis, x)
-    shape = with_size(x.shape, axis, k)
-    return g.host(bound(_top_k, k=k, axis=axis, largest=bool(largest)), [x], [(x.dtype, shape), (INT64, shape)])
+    x = g.move_axis(x, axis, -1)
+    *others, length = x.shape
+    require(0 <= k <= length, "cannot take the top {} of {} along axis {}", k, length, axis)
+    rows = math.prod(others)
+    function, types = bound(_top_k, k=k, largest=bool(largest)), [(x.dtype, (rows, k)), (INT64, (rows, k))]
+    found = g.host(function, [g.reshape(x, (rows, length))], types)
+    return tuple(g.move_axis(g.reshape(part, (*others, k)), -1, axis) for part in found)
 
 
 @onnx_op("TopK", since=10)

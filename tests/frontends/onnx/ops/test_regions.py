@@ -35,3 +35,8 @@ def test_non_max_suppression_with_tied_scores(centred, limits):
     boxes, scores = np.abs(rand(2, 400, 4)), rand(2, 3, 400).round(1)
     thresholds = [overlap], *[np.float32([least])] * bool(least)
     Op("NonMaxSuppression", boxes, scores, [most], *thresholds, center_point_box=centred).check()
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 0), (0, 2, 5), (1, 0, 5), (1, 1, 1)])
+def test_non_max_suppression_of_next_to_nothing(shape):
+    Op("NonMaxSuppression", rand(shape[0], shape[2], 4), rand(*shape), [3], [0.5]).check()
