@@ -35,6 +35,9 @@ class Formula:
             term.op, term.operands, term.dtype, term.value = op, operands, dtype, value
         return term
 
+    def __reduce__(self) -> tuple[type[Formula], tuple[Any, ...]]:
+        return Formula, (self.op, self.operands, self.dtype, self.value)
+
     @cached_property
     def terms(self) -> tuple[Formula, ...]:
         """Every distinct term, operands first, ending with this one."""

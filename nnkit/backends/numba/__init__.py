@@ -70,7 +70,7 @@ class NumbaBackend(Backend):
         self.team.stop()
 
     def addresses(self, kernels: Collection[Kernel]) -> dict[Kernel, int]:
-        return library.addresses(kernels, self.target, Cache(self.config.cache_dir, "numba"))
+        return library.addresses(kernels, self.target, Cache(self.config.cache_dir, "numba"), self.config.threads)
 
     def prepare(self, partition: Partition) -> Executable:
         return NativeExecutable(self, partition)

@@ -5,8 +5,8 @@ import importlib.metadata
 import os
 import sys
 import threading
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Collection, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 
 from nnkit.backends.cache import Cache
 from nnkit.backends.numba.codegen.closures import Kernel
+from nnkit.backends.numba.codegen.helpers import helped
 from nnkit.backends.numba.codegen.target import Target, find_target
 from nnkit.backends.numba.codegen.vectors import Code, Reg
 from nnkit.errors import BackendUnavailableError
@@ -30,7 +31,7 @@ if hasattr(os, "register_at_fork"):  # a child that was forked in the middle of 
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def addresses(kernels: Collection[Kernel], target: Target, store: Cache) -> dict[Kernel, int]:
+def addresses(kernels: Collection[Kernel], target: Target, store: Cache, cores: int) -> dict[Kernel, int]:
     """Where each kernel's code is. Building shows its progress if it takes a while."""
     with _lock:
         missing = []
@@ -43,11 +44,26 @@ def addresses(kernels: Collection[Kernel], target: Target, store: Cache) -> dict
         if missing:
             from tqdm import tqdm
 
-            for kernel in tqdm(missing, "Building CPU kernels", unit="kernel", delay=1, leave=False, disable=_quiet()):
-                code = _machine(kernel, target).emit_object(_module(kernel, target))
-                store.put(_key(kernel, target), code)
-                _load(kernel, target, code)
+            missing.sort(key=lambda kernel: kernel.settings is not None)  # so that helpers seldom need to import numba
+            with helped(partial(_fill, target=target, store=store), missing, cores):
+                bar = tqdm(missing, "Building CPU kernels", unit="kernel", delay=1, leave=False, disable=_quiet())
+                for kernel in bar:
+                    _load(kernel, target, _code(kernel, target, store))
         return {kernel: _loaded[kernel, target]["entry"] for kernel in kernels}
+
+
+def _code(kernel: Kernel, target: Target, store: Cache) -> bytes:
+    key = _key(kernel, target)
+    code = store.get(key)
+    if code is None:
+        code = _machine(kernel, target).emit_object(_module(kernel, target))
+        store.put(key, code)
+    return code
+
+
+def _fill(kernels: Iterable[Kernel], target: Target, store: Cache) -> None:
+    for kernel in kernels:
+        _code(kernel, target, store)
 
 
 def _quiet() -> bool | None:
