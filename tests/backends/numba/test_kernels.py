@@ -107,6 +107,23 @@ def test_winograd_takes_groups(check, window, outlier):
     assert "Winograd" in step.kernel
 
 
+@pytest.mark.parametrize("shape", [(3, 3, 19, 21), (3, 3, 64, 96), (3, 7, 35, 70)])
+@pytest.mark.parametrize("outlier", [0, np.nan])
+def test_winograd_multiplies_in_int16(check, monkeypatch, shape, outlier):
+    monkeypatch.setitem(TOLERANCES, "int16", 5e-3)  # the transforms magnify the rounding at a tile's corners
+
+    def draw(random, shape):
+        x = random.standard_normal(shape)
+        x[0, 4, 5, 2] = outlier
+        return x
+
+    def build(g):
+        return g.conv(g.input(2, 13, 22, shape[2], draw=draw), g.weights(*shape), pads=SAME) + g.weights(shape[3])
+
+    (step,) = check(build, algorithm="winograd", precision="int16")
+    assert "Winograd" in step.kernel and "int16" in step.kernel
+
+
 @pytest.mark.parametrize("group", [2, 4, 8])
 @pytest.mark.parametrize("pads", [SAME, ((0, 0), (0, 0))], ids=["padded", "valid"])
 def test_narrow_groups_share_vectors(check, group, pads):

@@ -8,6 +8,8 @@ from nnkit.backends.numba.drivers.layers import PANEL_WORDS
 
 class Winograd(NamedTuple):
     transform_input: Field
+    narrow: Field
+    """Rounds the transformed inputs to int16, or is 0."""
     multiply: Field
     transform_outputs: Field
     """One kernel for full panels, and one for the last."""
@@ -23,6 +25,8 @@ class Winograd(NamedTuple):
     panel_bytes: Field
     """The scratch holds flags, inputs as [place, tile, channel], products as [tile, place, panel], and the rest."""
     inputs_offset: Field
+    operands_offset: Field
+    """Of what is multiplied: the inputs themselves, or their rounded copy."""
     products_offset: Field
     rest_offset: Field
     tiles: Field
@@ -39,11 +43,14 @@ def winograd(p: Winograd, task: int, scratch: int) -> None:
     panels = range(group * p.span, min((group + 1) * p.span, p.panels))
 
     call(p.transform_input, first, count, inputs, scratch)
+    most = (p.tiles + p.blocks - 1) // p.blocks
+    for place in range(p.places if p.narrow else 0):
+        call(p.narrow, place * most, place * most + count, scratch)
     for panel in panels:
         # The layer itself steps over one place's weights for each panel.
         weights = p.weights + panel * (p.places - 1) * p.place_weights
         for place in range(p.places):
-            source, target = inputs + place * p.place_step, products + place * p.panel_bytes
+            source, target = scratch + p.operands_offset + place * p.place_step, products + place * p.panel_bytes
             own = weights + place * p.place_weights
             call(p.multiply, panel, source, p.input_rows, count, own, target, p.product_rows, 0, rest)
         entry = p.panel_table + panel * PANEL_WORDS * 8

@@ -59,6 +59,12 @@ def narrow(code: Code, p: Narrow, first: Reg, last: Reg, *, precision: str) -> N
             code.store(target + position * 2, halves, mask)
 
 
+def narrow_scratch(code: Code, p: Narrow, first: Reg, last: Reg, scratch: Reg) -> None:
+    """To int16, with a source, a target and steps that are offsets into a thread's scratch."""
+    placed = p._replace(source=scratch + p.source, target=scratch + p.target, steps=scratch + p.steps)
+    narrow(code, placed, first, last, precision="int16")
+
+
 def _larger(a: Reg, b: Reg) -> Reg:
     """A NaN need not survive this, since it spoils the norm."""
     return (a > b).select(a, b)

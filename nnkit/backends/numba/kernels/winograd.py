@@ -4,7 +4,7 @@ patch of m + r - 1 inputs, in as many products. Along two, F(4x4, 3x3) needs 36 
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
-from nnkit.backends.numba.kernels.maths import minimum
+from nnkit.backends.numba.kernels.maths import cast, minimum
 from nnkit.ir import Array
+from nnkit.ir.dtypes import FLOAT32, INT32
 
 A, B = 0.625, 1.5
 
@@ -162,6 +163,11 @@ class Output(NamedTuple):
     """For each tile, the row of the target for each of its outputs, or -1 past the edge."""
     width: Field
     epilogue: Field
+    row_steps: Field
+    """Of int16 products: from the products to the value of one step of the inputs, as [place, `most` tiles]."""
+    most: Field
+    column_steps: Field
+    """And that of the weights, as [column, place] in vectors."""
 
 
 def transform_output(
@@ -176,19 +182,28 @@ def transform_output(
     vectors: int,
     pitch: int,
     ragged: bool,
+    scaled: bool,
     epilogue: Fused,
 ) -> None:
     """One panel of `count` tiles, from products laid out as [tile, place, `pitch` vectors]."""
     size, places, outputs = code.vector_bytes, forms[0].patch * forms[1].patch, forms[0].tile * forms[1].tile
     masks = [None] * (vectors - 1) + [code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None]
     results = code.buffer(outputs * vectors * size)
+
+    def product(index: Reg, lane: Reg, place: int) -> Reg:
+        address = source + index * (places * pitch * size) + lane + place * pitch * size
+        if not scaled:
+            return code.load(address)
+        row_step = code.broadcast(source + p.row_steps + index * 4 + p.most * (4 * place))
+        column_step = code.load(p.column_steps + (column * 4 + lane) * places + place * size)
+        return cast(code.load(address, INT32), FLOAT32) * row_step * column_step
+
     for index in code.range(0, count):
-        products = source + index * (places * pitch * size)
         for lane in code.range(0, vectors * size, size, never_empty=True):
             _both_ways(
                 forms,
                 Form.gather,
-                lambda place: code.load(products + lane + place * pitch * size),  # noqa: B023
+                partial(product, index, lane),
                 lambda place, value: code.store(results + lane + place * vectors * size, value),  # noqa: B023
             )
         evaluate = Evaluator(code, epilogue, p.epilogue)

@@ -6,18 +6,23 @@ from functools import lru_cache
 
 import numpy as np
 
-from nnkit.backends.numba.codegen.closures import driver, microkernel
+from nnkit.backends.numba.codegen.closures import Closure, Field, driver, microkernel
 from nnkit.backends.numba.drivers import winograd as drivers
 from nnkit.backends.numba.kernels import winograd as kernels
+from nnkit.backends.numba.kernels.dots import INT16
 from nnkit.backends.numba.kernels.movement import Steps, copy
-from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, epilogue
+from nnkit.backends.numba.kernels.narrowing import Narrow, narrow_scratch
+from nnkit.backends.numba.ops import narrowing
+from nnkit.backends.numba.ops.formulas import Bound, epilogue, unchanged
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
 from nnkit.backends.numba.ops.operands import depth_of
-from nnkit.backends.numba.ops.panels import Panels, packed, packed_constant, panels_for
+from nnkit.backends.numba.ops.panels import Panels, as_words, pack, packed, packed_constant, panels_for
 from nnkit.backends.numba.ops.tiling import Tiling, tables
 from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
 from nnkit.backends.numba.views import offsets
-from nnkit.ir import Node
+from nnkit.ir import Array, Node, Value
+from nnkit.ir.dtypes import FLOAT32, INT32
+from nnkit.ir.precision import int16_steps
 
 _BYTES_A_CYCLE = 6
 """What one core fetches from beyond its own cache."""
@@ -48,84 +53,122 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
     return min(itertools.product(sorted(sizes), sorted(groupings)), key=cycles)
 
 
-def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
+def _odd_lines(size: int) -> int:
+    """An odd number of cache lines between places keeps them from competing for one set."""
+    return (ceil_div(size, 64) | 1) * 64
+
+
+def _int16_weights(w: Value, tiling: Tiling, panels: Panels) -> tuple[Array, Array]:
+    """The transformed weights, rounded and packed, and the value of one step as `kernels.Output` wants it."""
+
+    def rounded() -> tuple[Array, Array]:
+        matrices = tiling.weights(w.data).reshape(tiling.places, -1, w.shape[-1])
+        steps = int16_steps(matrices, 1)
+        vectors = np.pad(steps[:, 0], ((0, 0), (0, -w.shape[-1] % panels.lanes))).reshape(len(steps), -1, panels.lanes)
+        return pack(as_words(np.rint(matrices / steps).astype(INT16)), panels), vectors.swapaxes(0, 1).copy()
+
+    return w.derive((tiling.forms, "int16", panels), rounded)
+
+
+def _redo(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels, bound: Bound) -> Closure:
     x, w, target = schedule.view(node.inputs[0]), node.inputs[1], schedule.view(node.output)
-    inputs, outputs, tiles, places, forms = x.shape[-1], w.shape[-1], tiling.tiles, tiling.places, tiling.forms
-    patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
-    depth, zeros = tiling.pieces * inputs, np.zeros(inputs, np.float32)
-
-    panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
-    weights = packed_constant(w, panels, forms, tiling.weights)
-
-    def product(pixels: int, epilogue: Bound, *, panel_target: bool = False) -> Layer:
-        """Over a group's channels of so many pixels that follow one another."""
-        window, step = Window((pixels, w.shape[-2]), (inputs * 4, 4)), w.shape[-2] * 4
-        return Layer(schedule.target, "product", panels, window, epilogue, group_step=step, panel_target=panel_target)
-
-    multiply = product(tiling.pieces, bind(UNCHANGED), panel_target=True)
-    cycles = places * (multiply.cycles(tiles) + tiles * (depth + outputs) * 4 / panels.lanes)
-    tile_bytes, panel_bytes = round_up(depth + -inputs % panels.lanes, panels.lanes) * 4, panels.width * 4
-    blocks, groups = _division(tiles, places, depth, panels, multiply.height, schedule.threads_for(cycles))
-    span, most = ceil_div(panels.count, groups), ceil_div(tiles, blocks)
-
-    # An odd number of cache lines between places keeps them from competing for one set.
-    place_step = (ceil_div(most * tile_bytes, 64) | 1) * 64
-    bound, terms, run = epilogue(schedule, node), windows.shape[1] * inputs, forms[1].tile
-    direct = product(windows.shape[1], bound)
-    transformed = max(places * place_step, run * terms * 4)
-    areas = laid_out(8 * most, transformed, most * places * panel_bytes, panel_bytes * max(most, run))
-    redo = drivers.Redo(
+    patches, _, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
+    (outputs, taps), channels, run = windows.shape, x.shape[-1], tiling.forms[1].tile
+    window = Window((taps, w.shape[-2]), (channels * 4, 4))
+    record = drivers.Redo(
         copy=microkernel(copy, Steps(0, 0), itemsize=4),
-        layer=direct.closure,
+        layer=Layer(schedule.target, "product", panels, window, bound, group_step=w.shape[-2] * 4).closure,
         source=x.address,
-        zeros=zeros,
+        zeros=np.zeros(channels, FLOAT32),
         patches=patches,
-        patch_size=tiling.pieces * places,
+        patch_size=tiling.pieces * tiling.places,
         pixels=pixels,
-        outputs=len(windows),
+        outputs=outputs,
         run=run,
         windows=windows,
-        taps=windows.shape[1],
-        channels=inputs,
-        origins=offsets((run,), (terms * 4,)),
+        taps=taps,
+        channels=channels,
+        origins=offsets((run,), (taps * channels * 4,)),
         weights=packed(schedule, w, depth_of(node), panels).address,
         target=target.address,
         target_rows=target.rows(),
     )
+    return driver(drivers.redo, record)
+
+
+def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
+    x, w, target = schedule.view(node.inputs[0]), node.inputs[1], schedule.view(node.output)
+    inputs, outputs, tiles, places, forms = x.shape[-1], w.shape[-1], tiling.tiles, tiling.places, tiling.forms
+    patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
+    depth, bound = tiling.pieces * inputs, epilogue(schedule, node)
+    panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
+
+    narrow = node.attrs["precision"] == "int16" and narrowing.applies(node)
+    weights: Field
+    column_steps: Field
+    if narrow:
+        weights, column_steps = _int16_weights(w, tiling, panels)
+        window, sums = Window((depth,), (2,), INT16), unchanged(INT32)
+    else:
+        weights, column_steps = packed_constant(w, panels, forms, tiling.weights).address, 0
+        window, sums = Window((tiling.pieces, w.shape[-2]), (inputs * 4, 4)), unchanged(FLOAT32)
+    multiply = Layer(
+        schedule.target, "product", panels, window, sums.bound, group_step=w.shape[-2] * 4, panel_target=True
+    )
+    cycles = places * (multiply.cycles(tiles) + tiles * (depth + outputs) * 4 / panels.lanes)
+    words = ceil_div(depth * window.dtype.itemsize, 4)
+    blocks, groups = _division(tiles, places, words, panels, multiply.height, schedule.threads_for(cycles))
+    span, most, run = ceil_div(panels.count, groups), ceil_div(tiles, blocks), forms[1].tile
+
+    tile_bytes, panel_bytes = round_up(depth + -inputs % panels.lanes, panels.lanes) * 4, panels.width * 4
+    place_step = _odd_lines(most * tile_bytes)
+    at_inputs, at_rounded, at_steps, at_products, at_rest, scratch = laid_out(
+        8 * most,
+        max(places * place_step, run * windows.shape[1] * inputs * 4),
+        places * most * words * 4 * narrow,
+        places * most * 4 * narrow,
+        most * places * panel_bytes,
+        panel_bytes * max(most, run),
+    )
+    origins = offsets((places, most), (place_step, tile_bytes))
+    rounding = Narrow(at_inputs, origins, (0,), 1, depth, at_rounded, words * 4, at_steps)
+    steps = at_steps - at_products, most, column_steps
     transform_outputs = [
         microkernel(
             kernels.transform_output,
-            kernels.Output(target.address, target.rows(), pixels, size, bound.table),
+            kernels.Output(target.address, target.rows(), pixels, size, bound.table, *steps),
             **shape,
             forms=forms,
             pitch=panels.vectors,
+            scaled=narrow,
             epilogue=bound.fused,
         )
         for size, shape in panels.variants(schedule.target)
     ]
     sizes = inputs, tiling.pieces, tiling.whole_pieces, place_step, tile_bytes
+    source = kernels.Input(x.address, patches, counted, np.zeros(inputs, FLOAT32), *sizes)
     record = drivers.Winograd(
-        transform_input=microkernel(
-            kernels.transform_input, kernels.Input(x.address, patches, counted, zeros, *sizes), forms=forms
-        ),
+        transform_input=microkernel(kernels.transform_input, source, forms=forms),
+        narrow=microkernel(narrow_scratch, rounding) if narrow else 0,
         multiply=multiply.closure,
         transform_outputs=tuple(transform_outputs),
-        redo=driver(drivers.redo, redo),
-        weights=weights.address,
+        redo=_redo(schedule, node, tiling, panels, bound),
+        weights=weights,
         places=places,
         place_weights=multiply.taps.depth * panel_bytes,
         panel_table=multiply.table,
-        input_rows=offsets((most,), (tile_bytes,)),
+        input_rows=offsets((most,), (words * 4 if narrow else tile_bytes,)),
         product_rows=offsets((most,), (places * panel_bytes,)),
-        place_step=place_step,
+        place_step=most * words * 4 if narrow else place_step,
         panel_bytes=panel_bytes,
-        inputs_offset=areas[0],
-        products_offset=areas[1],
-        rest_offset=areas[2],
+        inputs_offset=at_inputs,
+        operands_offset=at_rounded if narrow else at_inputs,
+        products_offset=at_products,
+        rest_offset=at_rest,
         tiles=tiles,
         blocks=blocks,
         panels=panels.count,
         span=span,
     )
-    schedule.launch(driver(drivers.winograd, record), blocks * ceil_div(panels.count, span), cycles, areas[-1])
+    schedule.launch(driver(drivers.winograd, record), blocks * ceil_div(panels.count, span), cycles, scratch)
     return f"Winograd {tiling}, {tiles} tiles in {blocks} blocks; {places} times {multiply}"
