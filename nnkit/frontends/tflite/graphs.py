@@ -6,7 +6,7 @@ hash tables behind handles) are one list, which each op that may touch them take
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,17 @@ from nnkit.frontends.tflite.quantisation import Types
 from nnkit.frontends.tflite.table import OPS
 from nnkit.frontends.tflite.tensors import Tensor, read_tensor, vector
 from nnkit.ir import Array, Value
+from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.limits import MAX_NESTING
 from nnkit.ir.primitive import require
 
 _REUSE = 32
 """Tables may point at one another's parts, so a small file could describe a huge model. This many times its size do."""
+
+_DYNAMIC_RANGE = frozenset(
+    {"FULLY_CONNECTED", "CONV_2D", "EMBEDDING_LOOKUP", "SVDF", "RNN", "LSTM"}
+    | {f"{ways}DIRECTIONAL_SEQUENCE_{cell}" for ways in ("UNI", "BI") for cell in ("RNN", "LSTM")}
+)
 
 
 class Names:
@@ -159,6 +165,8 @@ class GraphReader:
             return None
         op, options = OPS[op_type], schema.options(table)
         self.spend(sum(len(value) for value in options.values() if isinstance(value, tuple | str)))
+        if op_type in _DYNAMIC_RANGE and writes and sub.tensors[writes[0]].dtype == FLOAT32:
+            _sign_weights(sub, reads[1:])
         attrs = {key: value for key, value in options.items() if op.takes(key)}
         for key in options.keys() & CALLS.get(op_type, {}):
             attrs[CALLS[op_type][key]] = self.graph(options[key], sub.depth + 1)[0]
@@ -191,6 +199,17 @@ class GraphReader:
             sub.state.setdefault(number, sub.names[number])
         sub.names[number] = self._tensor_names.unique(f"{sub.state.get(number, 'resources')}:next")
         return sub.names[number]
+
+
+def _sign_weights(sub: Subgraph, numbers: list[int]) -> None:
+    """Before the format had int8, converters declared the signed weights of a float op as uint8."""
+    for number in numbers:
+        tensor, name = sub.tensors.get(number), sub.names.get(number, "")
+        scaling = tensor.scaling if tensor and tensor.dtype == np.uint8 and name in sub.initializers else None
+        if tensor and scaling and not scaling.zero.data.any():
+            signed = replace(scaling, zero=Value.of(scaling.zero.data.view(np.int8)))
+            sub.tensors[number] = replace(tensor, dtype=signed.zero.dtype, scaling=signed)
+            sub.initializers[name] = Value.of(sub.initializers[name].data.view(np.int8), name)
 
 
 def _entry(owner: Any, field: str, index: int) -> Any:

@@ -4,10 +4,13 @@ import re
 from functools import cache
 from typing import Any
 
+import flatbuffers  # type: ignore[import-untyped]
 import numpy as np
 from circle_schema import circle  # type: ignore[attr-defined]
 
-from nnkit.errors import ModelError
+from nnkit.errors import ModelError, UnsupportedError
+
+_MOST_FIELDS = 20
 
 # Options whose numbers stand for names.
 _ENUMS = {
@@ -43,7 +46,17 @@ def unpacked(union: str, kind: int, table: Any) -> dict[str, Any]:
     """The fields of the table that a union holds."""
     if not kind or table is None or kind not in names(union):
         return {}
-    return dict(vars(bindings(names(union)[kind], "T").InitFromBuf(table.Bytes, table.Pos)))
+    name = names(union)[kind]
+    if any(table.Offset(4 + 2 * field) for field in range(_field_count(name), _MOST_FIELDS)):
+        raise UnsupportedError(f"it sets one of the {name} that is newer than nnkit, and may change the result")
+    return dict(vars(bindings(name, "T").InitFromBuf(table.Bytes, table.Pos)))
+
+
+@cache
+def _field_count(name: str) -> int:
+    builder = flatbuffers.Builder()
+    getattr(circle, name).Start(builder)
+    return len(builder.current_vtable)
 
 
 def options(operator: Any) -> dict[str, Any]:

@@ -18,8 +18,13 @@ from nnkit.ir.primitive import require, with_size
 
 _MAX_RANK = 32
 
-# Other types are called what numpy calls them. The 4-bit ones are unpacked, and a resource is an empty handle.
-_DTYPES = {"STRING": STRING, "BFLOAT16": ml_dtypes.bfloat16, "INT4": np.int8, "UINT4": np.uint8, "RESOURCE": np.int32}
+# Other types are called what numpy calls them. The narrow integers are unpacked, and a resource is an empty handle.
+_DTYPES = {
+    "STRING": STRING, "BFLOAT16": ml_dtypes.bfloat16, "RESOURCE": np.int32,
+    "INT2": np.int8, "INT4": np.int8, "UINT4": np.uint8,
+}  # fmt: skip
+_KINDS = schema.names("TensorType") | {19: "INT2", 20: "UINT4"}
+"""Circle's schema lacks the newest of TFLite's."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Tensor:
 def read_tensor(table: Any, raw: Array) -> Tensor:
     """`raw` is the bytes of its buffer."""
     require(max(table.ShapeLength(), table.ShapeSignatureLength()) <= _MAX_RANK, "it has over {} axes", _MAX_RANK)
-    kind = schema.names("TensorType").get(table.Type(), f"number {table.Type()}")
+    kind = _KINDS.get(table.Type(), f"number {table.Type()}")
     if (kind not in _DTYPES and kind.lower() not in np.sctypeDict) or table.CompressionType():
         raise UnsupportedError("it is compressed or external" if table.CompressionType() else f"it has type {kind}")
     dtype = np.dtype(_DTYPES.get(kind, kind.lower()))
@@ -66,8 +71,9 @@ def _elements(raw: Array, kind: str, dtype: DType) -> Array:
         offsets = np.frombuffer(raw, "<i4", max(count, 0) + 1, 4)
         require((np.diff(offsets) >= 0).all() and offsets[0] >= 0, "its strings overlap")
         return np.array([schema.text(raw[a:b].tobytes()) for a, b in itertools.pairwise(offsets)], STRING)
-    if kind in ("INT4", "UINT4"):  # the low half of a byte comes first
-        return np.stack([raw << 4, raw], -1).ravel().view(dtype) >> 4
+    if kind in ("INT2", "INT4", "UINT4"):  # the lowest bits of a byte come first
+        bits = int(kind[-1])
+        return np.stack([raw << up for up in range(8 - bits, -1, -bits)], -1).ravel().view(dtype) >> 8 - bits
     if kind == "BOOL" or not raw.size:
         return raw.astype(dtype)
     return np.require(raw[: raw.size - raw.size % dtype.itemsize].view(dtype), requirements="A")

@@ -100,6 +100,14 @@ EXACT = [
     single("SELECT", np.array([True, False]), X, -X),
     single("SELECT_V2", Y > 0, X, 1.0),
     single("CAST", X * 3, out=I32),
+    *[single("CAST", np.float32([-1.7, 300, 3e30, -3e30, np.inf]), out=result(t)) for t in ("u1", "i4", "i8")],
+    single("RIGHT_SHIFT", np.uint8([200] * 4), np.uint8([255, 8, 40, 2]), out=result(np.uint8)),
+    single("RIGHT_SHIFT", INTS, [-1, 32, 40], out=I32),
+    single("FLOOR_DIV", np.float32([1, -1]), [0.1, 0.1]),
+    *[single("DEQUANTIZE", Tensor(np.zeros((2, 4), np.int8), scale=0.5, kind=kind, raw=raw), fed=0)
+      for kind, raw in (("INT2", b"\x1b\xe4"), ("UINT4", b"\x1b\xe4\x9c\x72"))],
+    *[single("RESIZE_NEAREST_NEIGHBOR", rand(1, 2, 14, 1), size, options="ResizeNearestNeighbor", alignCorners=corners,
+             halfPixelCenters=centres) for size in ([82, 23], [41, 1]) for corners in (0, 1) for centres in (0, 1)],
     single("CAST", INTS, out=BOOL),
     single("BITCAST", INTS, out=result(np.uint8)),
     single("BITCAST", INTS.T.astype(np.int16), out=I32),
@@ -295,6 +303,26 @@ def test_dynamic_range_weights_are_used_as_the_floats_that_they_stand_for(option
     for actual, expected in outputs(single("FULLY_CONNECTED", X[0], w, rand(8), options="FullyConnected"), options):
         assert_close(actual, expected, 1e-2)  # LiteRT rounds the activations to bytes
         assert_close(actual, (X[0] @ w.array.T * SCALES + rand(8)).astype(np.float32))
+
+
+def test_old_dynamic_range_weights_are_signed_though_declared_unsigned():
+    def weights(*shape):
+        return Tensor(quantised(*shape).array.view(np.uint8), scale=0.01)
+
+    for file in (
+        single("FULLY_CONNECTED", X[0], weights(8, 4), rand(8), options="FullyConnected"),
+        conv(IMAGE, weights(5, 3, 3, 4), rand(5)),
+        single("EMBEDDING_LOOKUP", np.int32([1, 0]), weights(5, 4)),
+        single("RNN", X[0, :2], weights(5, 4), weights(5, 5), rand(5), variable(2, 5), options="RNN"),
+    ):
+        for actual, expected in outputs(file, {}):
+            assert_close(actual, expected, 2e-2)
+
+
+def test_an_option_that_is_newer_than_the_schema_is_refused():
+    file = single("FULLY_CONNECTED", X[0], rand(5, 4), options="FullyConnected", quantSpec=[1, 2])
+    with pytest.raises(nnkit.UnsupportedError, match="FullyConnectedOptions that is newer"):
+        nnkit.load(bytes(file))
 
 
 @pytest.mark.parametrize(

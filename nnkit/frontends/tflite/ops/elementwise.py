@@ -9,7 +9,7 @@ from nnkit.frontends.onnx.ops import activations, arithmetic
 from nnkit.frontends.tflite.quantisation import Types
 from nnkit.frontends.tflite.table import activate, tflite_op
 from nnkit.ir import Array, Builder, DType, Value
-from nnkit.ir.dtypes import INT32, is_float
+from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT32, extremes, is_float, is_integer
 from nnkit.ir.primitive import broadcast_shapes, require
 
 # Ops that are one scalar op, under another name.
@@ -19,7 +19,7 @@ _SCALAR_OPS = {
     "EXP": "exp", "LOG": "log", "SIN": "sin", "COS": "cos", "TANH": "tanh", "LOGISTIC": "sigmoid",
     "MUL": "mul", "DIV": "div", "FLOOR_MOD": "mod", "MAXIMUM": "max", "MINIMUM": "min",
     "EQUAL": "eq", "LESS": "lt", "LESS_EQUAL": "le",
-    "LOGICAL_NOT": "not", "LOGICAL_AND": "and", "LOGICAL_OR": "or", "BITWISE_XOR": "xor", "RIGHT_SHIFT": "shr",
+    "LOGICAL_NOT": "not", "LOGICAL_AND": "and", "LOGICAL_OR": "or", "BITWISE_XOR": "xor",
     "STABLEHLO_ADD": "add", "STABLEHLO_MULTIPLY": "mul", "STABLEHLO_MAXIMUM": "max", "STABLEHLO_MINIMUM": "min",
 }
 # Ops that ONNX has too.
@@ -85,11 +85,16 @@ def rsqrt(g: Builder, x: Value) -> Value:
 
 @tflite_op("FLOOR_DIV")
 def floor_div(g: Builder, a: Value, b: Value) -> Value:
+    if is_float(a.dtype):  # a float32 quotient could round up to a whole number
+        return g.map("floor", g.cast(a, FLOAT64) / g.cast(b, FLOAT64))
     quotient = a / b
-    if is_float(a.dtype):
-        return g.map("floor", quotient)
     rounded_up = ~g.map("eq", quotient * b, a) & ((a < 0) ^ (b < 0))
     return quotient - g.cast(rounded_up, a.dtype)
+
+
+@tflite_op("RIGHT_SHIFT")
+def right_shift(g: Builder, x: Value, distance: Value) -> Value:
+    return g.map("shr", x, g.clip(distance, 0, 8 * x.dtype.itemsize - 1))
 
 
 @tflite_op("ATAN2")
@@ -127,9 +132,14 @@ def densify(g: Builder, x: Value) -> Value:
 
 @tflite_op("CAST", operands="stored")
 def cast(g: Builder, x: Value, *, types: Types) -> Value:
+    """A float that is too large for an integer type saturates."""
     (dtype,) = types.dtypes
     assert dtype
-    return g.cast(real(g, x) if x.dtype.kind == "c" and dtype.kind != "c" else x, dtype)
+    x = real(g, x) if x.dtype.kind == "c" and dtype.kind != "c" else x
+    if not (x.dtype == FLOAT32 and is_integer(dtype)):
+        return g.cast(x, dtype)
+    low, high = extremes(dtype)
+    return g.where(x < high, g.where(x <= low, low, g.cast(x, dtype)), high)
 
 
 def _bits(x: Array, *, dtype: DType) -> Array:

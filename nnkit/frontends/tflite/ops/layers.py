@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.frontends.host import bound
+from nnkit.frontends.onnx.attributes import sizes_in
 from nnkit.frontends.onnx.ops import normalisation, pooling, reductions, resizing, softmax
 from nnkit.frontends.tflite.table import Operands, tflite_op
 from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT32, is_float
+from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require
 
 tflite_op("LOG_SOFTMAX")(softmax.log_softmax)
@@ -58,9 +60,17 @@ def resize_bilinear(
 def resize_nearest(
     g: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    mapping = "align_corners" if align_corners else "tf_half_pixel_for_nn" if half_pixel_centers else "asymmetric"
-    rounding = "round_prefer_ceil" if align_corners else "floor"
-    return resizing.resize(g, x, sizes=size, axes=(1, 2), nearest_mode=rounding, coordinate_transformation_mode=mapping)
+    """In float32, as in LiteRT: its rounding decides a pixel that lies just between two."""
+    counts = sizes_in(g, size)
+    require(x.rank == 4 and len(counts) == 2 and min(*counts, *x.shape[1:3]) > 0, "cannot resize {} to {}", x, counts)
+    for axis, count in enumerate(counts, 1):
+        require_memory(8 * count, "its output")
+        length, ends = x.shape[axis], align_corners and count > 1
+        step = np.float32(length - ends) / np.float32(count - ends)
+        places = (np.arange(count, dtype=FLOAT32) + half_pixel_centers / 2) * step
+        picks = (places.astype(FLOAT64) + align_corners / 2).astype(INT64).clip(max=length - 1)
+        x = g.gather(x, Value.of(picks), axis)
+    return x
 
 
 @tflite_op("SOFTMAX")
