@@ -3,13 +3,14 @@
 pyopencl is imported only once a node is placed here.
 """
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 
 from nnkit.backends.base import Backend, Capability, Device, Executable, Partition, Refusal
 from nnkit.backends.memory import Arena, MemoryPlan
 from nnkit.backends.opencl import kernels
-from nnkit.backends.opencl.discovery import Specs, choose, surveyed
+from nnkit.backends.opencl.discovery import NO_CACHE, Specs, choose, surveyed
 from nnkit.ir import Node, Shape, Value
 
 _FEW_CHANNELS = 8
@@ -49,6 +50,7 @@ class OpenCLBackend(Backend):
     def initialize(self) -> Refusal | None:
         if isinstance(self.chosen, Refusal):
             return self.chosen
+        os.environ.setdefault(*NO_CACHE)
         from nnkit.backends.opencl import device, tuning
 
         self._device = device.Device(self.chosen, self.config.cache_dir, self.config.threads)

@@ -6,14 +6,16 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
 
+from nnkit.backends.cache import Cache
 from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.tensor import Weights
 from nnkit.errors import BackendUnavailableError
@@ -45,6 +47,7 @@ class Device:
         check_process()
         _opened_in[:] = [os.getpid()]
         self.specs, self.cache_dir = specs, cache_dir
+        self._programs = Cache(cache_dir, "opencl-programs")
         with self.reporting("cannot be opened"):
             platform, position = specs.position
             self.context = cl.Context([cl.get_platforms()[platform].get_devices()[position]])
@@ -77,15 +80,21 @@ class Device:
         return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     def build(self, source: str, registers: int) -> cl.Program:
-        """pyopencl keeps the binary in the cache, unless the driver keeps one of its own, as PoCL and NVIDIA's do."""
-        specs = self.specs
+        specs, (device,) = self.specs, self.context.devices
         options = ["-cl-std=CL1.2", "-w", f"-DGPU={int(specs.kind == 'GPU')}", f"-DNVIDIA={specs.nvidia}"]
         options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * specs.rounds_division
         options += [f"-cl-nv-maxrregcount={registers}"] * bool(specs.nvidia)
         with self.reporting("failed to build the kernels"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(self.context, source)
-            program.build(options, cache_dir=str(self.cache_dir / "opencl"))
+            ours = not has_src_build_cache(device)  # PoCL and NVIDIA's driver have their own
+            key = repr((specs.name, specs.platform, specs.version, specs.driver, options, source))
+            if ours and (binary := self._programs.get(key)):
+                with suppress(cl.Error):
+                    (cached := cl.Program(self.context, [device], [binary])).build(options)
+                    return cached
+            (program := cl.Program(self.context, source)).build(options)
+            if ours:
+                self._programs.put(key, program.binaries[0])
         return program
 
     def check_room(self, size: int) -> None:

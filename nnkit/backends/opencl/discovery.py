@@ -15,6 +15,9 @@ from nnkit.errors import suggest
 
 TIMEOUT = 60
 
+NO_CACHE = "PYOPENCL_NO_CACHE", "1"
+"""pyopencl's own caches have no bound, lie outside `cache_dir`, and stop it in a home folder that is read-only."""
+
 _DRIVER_VARIABLES = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "ROCR_", "GPU_", "RUSTICL_")
 """Prefixes of the environment variables that change what the drivers list."""
 
@@ -91,6 +94,7 @@ def _run_survey(first: int) -> tuple[list[str], str]:
     """The lines that it printed, and how it ended if there are too few."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("survey.py")), str(first)]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    environment.setdefault(*NO_CACHE)
     try:
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT, env=environment)
     except subprocess.TimeoutExpired as expired:

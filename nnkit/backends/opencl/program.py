@@ -8,6 +8,7 @@ import pyopencl as cl
 from nnkit.backends.opencl.device import Device
 from nnkit.backends.opencl.kernels.launches import Launch, source
 from nnkit.backends.opencl.kernels.tensor import Weights
+from nnkit.errors import BackendUnavailableError
 
 Bound = tuple[cl.Kernel, tuple[int], tuple[int]]
 """A kernel whose arguments are set, and its global and local size."""
@@ -22,6 +23,18 @@ class Program:
             limit: device.build(source(launch for launch in launches if self._limit(launch) == limit), limit)
             for limit in set(map(self._limit, launches))
         }
+        for launch in {launch.name: launch for launch in launches}.values():
+            self._check_fits(launch)
+
+    def _check_fits(self, launch: Launch) -> None:
+        """A kernel that takes many registers may allow fewer threads than its device does. Its launch would fail."""
+        device = self.device
+        with device.reporting("failed to build the kernels"):
+            kernel = cl.Kernel(self.built[self._limit(launch)], launch.name)
+            most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.context.devices[0])
+        if most < launch.threads:
+            kind = launch.kernels[0].kind
+            raise BackendUnavailableError(f"{device.specs.name} runs {most} threads of a {kind}, not {launch.threads}")
 
     def _limit(self, launch: Launch) -> int:
         """A limit on registers holds for a whole build."""

@@ -44,7 +44,7 @@ def _fault(device: cl.Device) -> str:
         context = cl.Context([device])
         queue, result = cl.CommandQueue(context), np.zeros(8, np.int32)
         buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, result.nbytes)
-        cl.Program(context, _KERNEL).build(cache_dir=False).square(queue, result.shape, None, buffer)  # type: ignore[arg-type]
+        cl.Program(context, _KERNEL).build().square(queue, result.shape, None, buffer)
         cl.enqueue_copy(queue, result, buffer)
     except cl.Error as error:
         return f"it cannot run a test kernel ({str(error).splitlines()[0]})"
@@ -57,7 +57,7 @@ def reads_host(device: cl.Device) -> bool:
         context = cl.Context([device])
         queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, 32)
         x = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, (8,), np.dtype(np.int32))[0]
-        increment = cl.Program(context, _BY_ADDRESS).build(cache_dir=False).increment  # type: ignore[arg-type]
+        increment = cl.Program(context, _BY_ADDRESS).build().increment
         for value in (3, 7):  # twice, in case the device keeps what it has read
             x[:] = value
             increment(queue, x.shape, None, np.uint64(x.ctypes.data)).wait()

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-import flatbuffers  # type: ignore[import-untyped]
+import flatbuffers
 import numpy as np
 from circle_schema import circle  # type: ignore[attr-defined]
 

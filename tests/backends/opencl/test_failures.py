@@ -2,13 +2,16 @@
 
 import dataclasses
 import gc
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import nnkit
 from nnkit.backends import opencl
-from nnkit.backends.opencl import discovery, program
+from nnkit.backends.opencl import device, discovery, program
 from tests.support import make_model, node, rand
 
 X = rand(64, 64)
@@ -48,3 +51,25 @@ def test_with_an_allocation_that_is_too_large(monkeypatch):
     small = dataclasses.replace(discovery.choose(None), largest_buffer=4096)
     monkeypatch.setattr(opencl, "choose", lambda name: small)
     assert_falls_back("the largest that")
+
+
+def test_with_a_kernel_that_allows_fewer_threads_than_its_device(monkeypatch):
+    monkeypatch.setattr(program.cl.Kernel, "get_work_group_info", lambda *_: 8)
+    assert_falls_back("runs 8 threads")
+
+
+def test_a_home_folder_that_cannot_be_written_to_is_no_obstacle(tmp_path):
+    (tmp_path / "file").touch()
+    folders = {"XDG_CACHE_HOME": tmp_path / "file" / "cache", "POCL_CACHE_DIR": tmp_path, "NNKIT_CACHE_DIR": tmp_path}
+    inherited = {name: value for name, value in os.environ.items() if name != discovery.NO_CACHE[0]}
+    code = "import nnkit; s = nnkit.compile('sample:digits', backends=['opencl']); s.run(s.model.sample_inputs())"
+    subprocess.run([sys.executable, "-c", code], env=inherited | folders, check=True)
+
+
+def test_programs_are_cached_for_a_driver_that_keeps_none(tmp_path, monkeypatch):
+    monkeypatch.setattr(device, "has_src_build_cache", lambda _: False)
+    built, real = [], device.cl.Program
+    monkeypatch.setattr(device.cl, "Program", lambda context, *given: built.append(given[-1]) or real(context, *given))
+    for _ in range(2):
+        assert np.array_equal(nnkit.compile(MODEL, backends=["opencl"], cache_dir=tmp_path).run(X)["y"], -X)
+    assert [type(given) for given in built] == [str, list]

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from nnkit.backends.numba.codegen import closures
 from nnkit.backends.numba.codegen.closures import Kernel
+from nnkit.errors import BackendUnavailableError
 
 WORD = ir.IntType(64)
 OPTIONS = {"error_model": "numpy", "boundscheck": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -111,6 +112,8 @@ def _jitted(function: Any) -> Any:
 
 def driver_module(kernel: Kernel) -> llvm.ModuleRef:
     """A module whose function `entry(closure, *ints)` reads the record and runs the driver."""
+    if numba.config.DISABLE_JIT:
+        raise BackendUnavailableError("NUMBA_DISABLE_JIT is set, so numba compiles nothing; unset it")
     fields = len(kernel.record._fields)  # type: ignore[attr-defined]
     count = kernel.function.__code__.co_argcount
     signature = (types.NamedUniTuple(types.int64, fields, kernel.record), *[types.int64] * (count - 1))
