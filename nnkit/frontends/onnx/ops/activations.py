@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
+
 from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
+from nnkit.ir.builder import Operand
 from nnkit.ir.dtypes import FLOAT64, accumulator, is_float
 from nnkit.ir.primitive import broadcast_shapes, require
 
@@ -27,15 +30,21 @@ def relu(g: Builder, x: Value) -> Value:
     return g.clip(x, 0, None)
 
 
+def _clipped(g: Builder, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    """A bound that is left out is the largest finite number, so no infinity passes."""
+    most = float(ml_dtypes.finfo(x.dtype).max) if is_float(x.dtype) else None
+    return g.clip(x, most and -most if low is None else low, most if high is None else high)
+
+
 @onnx_op("Clip")
 def clip_1(g: Builder, x: Value, *, min: float | None = None, max: float | None = None) -> Value:
-    return g.clip(x, min, max)
+    return _clipped(g, x, min, max)
 
 
 @onnx_op("Clip", since=11)
 def clip(g: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     require(all(bound.size == 1 for bound in (low, high) if bound), "bounds {} and {} must be scalars", low, high)
-    return g.clip(x, low and g.reshape(low, ()), high and g.reshape(high, ()))
+    return _clipped(g, x, low and g.reshape(low, ()), high and g.reshape(high, ()))
 
 
 @onnx_op("LeakyRelu")
