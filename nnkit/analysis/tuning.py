@@ -105,7 +105,7 @@ def _products(plan: Plan) -> Iterator[Node]:
 
 def _has_algorithms(node: Node) -> bool:
     plain = node.op == "conv" and node.inputs[1].shape[-2] > 1 and 1 in node.attrs["strides"]
-    return plain and max(node.inputs[1].shape[:-2]) >= 3
+    return plain and max(node.inputs[1].shape[:-2]) >= 2
 
 
 def _units(plans: Iterable[Plan], tunable: frozenset[str]) -> list[Unit]:

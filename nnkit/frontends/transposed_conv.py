@@ -32,7 +32,11 @@ def transposed_conv(
 
     The result starts as far into the full output as the first of each pair of `pads` says.
     """
-    rank, (*kernel, _, outputs), phases = len(space), w.shape, math.prod(strides)
+    rank, (*kernel, _, outputs) = len(space), w.shape
+    # A lone input has no neighbour, so any stride will do. This one meets no padding.
+    lone = [size == dilation == 1 for size, dilation in zip(x.shape[1:], dilations)]
+    strides = tuple([width if alone else stride for alone, width, stride in zip(lone, kernel, strides)])
+    phases = math.prod(strides)
     # The cells, each one stride long, that the result touches.
     cells = [range(low // step, -(-(low + size) // step)) for (low, _), size, step in zip(pads, space, strides)]
     grid = (x.shape[0], *map(len, cells))

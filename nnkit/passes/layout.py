@@ -35,6 +35,8 @@ def _tensors(node: Node) -> tuple[Value, ...]:
     """The operands that can be transposed along with the result: none, if the op needs its axes as they are."""
     if node.op in _ANY_ORDER:
         return node.inputs
+    if node.op == "resample" and not node.inputs[1].constant:  # each tap must be worth finding: it reads a whole row
+        return ()
     return node.inputs[:1] if node.op in _INDEXED and node.inputs[0].rank == node.output.rank else ()
 
 

@@ -118,6 +118,9 @@ _OPS: Table = {
     "where": lambda g: g.where(g.input(7, 1, dtype=bool), g.hard(), 2),
     "a chain with two outputs": lambda g: [x := g.map("tanh", g.input(5, 19)), x * g.map("sigmoid", x) + 1],
     "resample": _resample,
+    "resample at computed places": lambda g: g.emit(
+        "resample", g.input(5, 131), g.whole(9, 3, low=-2, high=7), g.input(9, 3), axis=0
+    ),
     "suppress": _suppress,
     "recurrent": _recurrent,
     "quantize": lambda g: g.emit("quantize", g.input(5, 19), *_scales(g)),

@@ -1,5 +1,6 @@
 """Launches, built and ready to be bound to the buffers of a run."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -26,11 +27,15 @@ class Program:
         for launch in {launch.name: launch for launch in launches}.values():
             self._check_fits(launch)
 
+    def _kernel(self, launch: Launch) -> cl.Kernel:
+        with warnings.catch_warnings(action="ignore"):  # pyopencl warns when it writes the same Python wrapper again
+            return cl.Kernel(self.built[self._limit(launch)], launch.name)
+
     def _check_fits(self, launch: Launch) -> None:
         """A kernel that takes many registers may allow fewer threads than its device does. Its launch would fail."""
         device = self.device
         with device.reporting("failed to build the kernels"):
-            kernel = cl.Kernel(self.built[self._limit(launch)], launch.name)
+            kernel = self._kernel(launch)
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.context.devices[0])
         if most < launch.threads:
             kind = launch.kernels[0].kind
@@ -42,7 +47,7 @@ class Program:
 
     def bind(self, launch: Launch, spaces: Mapping[str, cl.Buffer | np.uint64]) -> Bound:
         """The caller keeps the buffers alive, as well as this."""
-        kernel = cl.Kernel(self.built[self._limit(launch)], launch.name)
+        kernel = self._kernel(launch)
         for position, argument in enumerate(launch.arguments):
             if isinstance(argument, Weights):
                 kernel.set_arg(position, self.weights[argument].buffer)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnkit.ir.dtypes import Array, is_float, is_integer, widened
+from nnkit.ir.dtypes import INT64, Array, is_float, widened
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import Type, primitive, require, with_size
 
@@ -11,7 +11,7 @@ def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Ty
     fits = (
         indices.rank == 2
         and indices.shape[1] > 0
-        and is_integer(indices.dtype)
+        and indices.dtype == INT64
         and is_float(x.dtype)
         and (weights.dtype, weights.shape) == (x.dtype, indices.shape)
     )
@@ -23,10 +23,10 @@ def _resample_type(x: Value, indices: Value, weights: Value, *, axis: int) -> Ty
 def resample(x: Array, indices: Array, weights: Array, *, axis: int) -> Array:
     """out[.., i, ..] is the sum over t of weights[i, t] * x[.., indices[i, t], ..].
 
-    The indices and the weights are constants, and every index is in range and counts from the start.
+    An index that is out of range stands for the nearer end of the axis.
     """
     x, weights = widened(x), widened(weights).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
-    total: Array = np.take(x, indices[:, 0], axis) * weights[:, 0]
+    total: Array = np.take(x, indices[:, 0], axis, mode="clip") * weights[:, 0]
     for tap in range(1, indices.shape[1]):
-        total += np.take(x, indices[:, tap], axis) * weights[:, tap]
+        total += np.take(x, indices[:, tap], axis, mode="clip") * weights[:, tap]
     return total

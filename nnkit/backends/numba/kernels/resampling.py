@@ -6,11 +6,13 @@ from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.ir.dtypes import INT32
 
+_AT_ONCE = 8
+
 
 class Resample(NamedTuple):
     source: Field
     target: Field
-    offsets: Field
+    indices: Field
     weights: Field
     taps: Field
     size: Field
@@ -22,15 +24,29 @@ class Resample(NamedTuple):
 
 def resample(code: Code, p: Resample, first: Reg, last: Reg, left: Reg, right: Reg) -> None:
     """Positions `left:right` of the axis, for each of `first:last` of the axes in front."""
+
+    def mix(outer: Reg, position: Reg, column: Reg, masks: list[Reg | None]) -> None:
+        """Several vectors at once share each tap's address and weight."""
+        totals = [Variable(code.constant(-0.0)) for _ in masks]
+        for tap in code.range(position * p.taps, (position + 1) * p.taps, never_empty=True):
+            index = code.word(p.indices, tap).apply("smax", 0).apply("smin", p.size - 1)
+            row, weight = (
+                p.source + ((outer * p.size + index) * p.inner + column) * 4,
+                code.broadcast(p.weights + tap * 4),
+            )
+            for v, (total, mask) in enumerate(zip(totals, masks)):
+                total.value = code.load(row + v * code.vector_bytes, mask=mask).fma(weight, total.value)
+        target = p.target + ((outer * p.count + position) * p.inner + column) * 4
+        for v, (total, mask) in enumerate(zip(totals, masks)):
+            code.store(target + v * code.vector_bytes, total.value, mask)
+
+    wide = p.inner & -(_AT_ONCE * code.lanes)
     for outer in code.range(first, last):
-        source = p.source + outer * p.size * p.inner * 4
         for position in code.range(left, right):
-            for column, mask in code.along(0, p.inner):
-                total = Variable(code.constant(-0.0))
-                for tap in code.range(position * p.taps, (position + 1) * p.taps, never_empty=True):
-                    x = code.load(source + code.word(p.offsets, tap) + column * 4, mask=mask)
-                    total.value = x.fma(code.broadcast(p.weights + tap * 4), total.value)
-                code.store(p.target + ((outer * p.count + position) * p.inner + column) * 4, total.value, mask)
+            for column in code.range(0, wide, _AT_ONCE * code.lanes):
+                mix(outer, position, column, [None] * _AT_ONCE)
+            for column, mask in code.along(wide, p.inner):
+                mix(outer, position, column, [mask])
 
 
 class ResampleAlong(NamedTuple):

@@ -41,17 +41,17 @@ def _gather(schedule: Schedule, node: Node) -> str:
 
 @lowers("resample", strides=only_dense)
 def _resample(schedule: Schedule, node: Node) -> str:
-    (x, indices, weights), (outer, size, inner) = node.inputs, _round_axis(node)
+    (_, indices, weights), (outer, size, inner) = node.inputs, _round_axis(node)
     count, taps = indices.shape
-    table = np.ascontiguousarray(np.clip(indices.data, 0, size - 1), np.int64) * (inner * 4)
-    source, target, factors = (schedule.view(value).address for value in (x, node.output, weights))
-    if inner <= schedule.target.lanes // 4 and size * inner < 2**29 and weights.constant:
+    source, picks, factors, target = (schedule.view(value).address for value in (*node.operands, node.output))
+    if inner <= schedule.target.lanes // 4 and size * inner < 2**29 and indices.constant and weights.constant:
+        table = np.clip(indices.data, 0, size - 1) * (inner * 4)
         places = np.add.outer(table.T, np.arange(inner) * 4).astype(np.int32, order="C")
         spread = np.ascontiguousarray(np.repeat(weights.data.T, inner, 1))
         record = ResampleAlong(source, size * inner * 4, target, count * inner, places, spread, taps)
         launch_blocks(schedule, microkernel(resample_along, record), outer, count * inner, outer * places.size, unit=64)
         return f"{taps} taps, gathered along rows of {count * inner}"
-    kernel = microkernel(resample, Resample(source, target, table, factors, taps, size, count, inner))
+    kernel = microkernel(resample, Resample(source, target, picks, factors, taps, size, count, inner))
     launch_blocks(
         schedule, kernel, outer, count, outer * count * (2 + 2 * taps) * ceil_div(inner, schedule.target.lanes)
     )

@@ -21,6 +21,8 @@ from nnkit.passes.matching import is_finite
 
 _PLAIN = Form(1, 1)
 _FORMS = (Form(4, 3), Form(2, 3), Form(3, 4), Form(2, 5))
+_FORMS_FOR_PAIRS = (Form(5, 2), Form(3, 2))
+"""Windows of two taps are what most transposed convolutions come to."""
 
 _NARROWEST = 16
 """The channels of a group that is worth transforming."""
@@ -155,7 +157,8 @@ def tables(tiling: Tiling, shape: Shape, strides: Shape) -> Tables:
 @lru_cache(maxsize=1024)
 def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: bool) -> Tiling | None:
     def choices(axis: Axis) -> list[Axis]:
-        fitting = [form for form in _FORMS if axis.stride == 1 and form.window <= axis.taps]
+        forms = _FORMS_FOR_PAIRS if axis.taps == 2 else _FORMS
+        fitting = [form for form in forms if axis.stride == 1 and form.window <= axis.taps]
         return [axis, *[axis._replace(form=form) for form in fitting]]
 
     *front, down, along = plain.axes
@@ -171,7 +174,7 @@ def tiling_for(node: Node) -> Tiling | None:
     if node.op != "conv" or not w.constant:
         return None
     (*window, inputs, outputs), groups = w.shape, attrs["groups"]
-    if max(window[-2:]) < 3 or (groups > 1 and inputs < _NARROWEST):
+    if max(window[-2:]) < 2 or (groups > 1 and inputs < _NARROWEST):
         return None
     if attrs["algorithm"] == "direct" or (attrs["algorithm"] == "auto" and attrs["precision"] != "float32"):
         return None

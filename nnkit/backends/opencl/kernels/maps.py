@@ -119,7 +119,9 @@ _RESAMPLE = """
     EACH(e, $width) value[e] = 0;
     EACH(tap, $taps) {
         $type weight[1], seen[$width];
-        const int index = $indices[$place * $taps + tap];
+        long wanted[1];
+        $read_index
+        const int index = clamp(wanted[0], 0l, ${last}l);
         $read_weight
         $read
         EACH(e, $width) value[e] += seen[e] * weight[0];
@@ -131,9 +133,13 @@ def resample(job: Job) -> Iterator[Kernel]:
     (x, indices, weights), axis = job.operands, job.node.attrs["axis"]
     count, taps = indices.shape
     width, place, offset = _picking(x, job.result, axis, count)
-    read_weight, read = weights.load("weight", f"{place} * {taps} + tap"), x.load("seen", offset, width)
-    parts = {"width": width, "taps": taps, "type": x.type, "indices": indices.name, "place": place}
-    compute = fill(_RESAMPLE, **parts, read_weight=read_weight, read=read)
+    entry = [(place, [0]), ("tap", [1])]
+    compute = fill(
+        _RESAMPLE,
+        width=width, taps=taps, type=x.type, last=x.shape[axis] - 1, read=x.load("seen", offset, width),
+        read_index=indices.load("wanted", indices.offset(entry)),
+        read_weight=weights.load("weight", weights.offset(entry)),
+    )  # fmt: skip
     yield _map(job, "resample", job.result, width, compute, x, indices, weights)
 
 

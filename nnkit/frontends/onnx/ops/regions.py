@@ -11,6 +11,7 @@ from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Shape, Value
 from nnkit.ir.dtypes import BOOL, INT64, widened
+from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require
 from nnkit.ir.primitives.movement import check_indices
 
@@ -18,16 +19,34 @@ _MOST_SAMPLES = 1 << 16
 """Along one side of a box. Only a box far larger than any image needs more."""
 
 
-def _samples(start: float, length: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
-    """Along one side of a box, [bins, samples, 2]: the indices and the weights of each sample's two neighbours."""
-    if not math.isfinite(start + length) or max(length, ratio * bins) > _MOST_SAMPLES:
-        raise InputError(f"cannot pool a box with a side of {length} pixels that starts at {start}")
-    count = ratio if ratio > 0 else max(math.ceil(length / bins), 0)
-    places = start + (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1)) * (length / bins)
+def _extents(rois: Array, scale: float, aligned: bool) -> tuple[Array, Array]:
+    """Where each box starts and how long its sides are, in pixels, as [down and across, boxes]."""
+    corners = (widened(rois) * scale - aligned / 2).T
+    starts, sides = corners[1::-1], (corners[2:] - corners[:2])[::-1]
+    if not (np.isfinite(corners).all() and (sides <= _MOST_SAMPLES).all()):
+        raise InputError(f"cannot pool a box that is not finite, or has a side of over {_MOST_SAMPLES:,} pixels")
+    return starts, sides if aligned else np.maximum(sides, 1)
+
+
+def _samples(start: Array, length: Array, bins: int, count: int, size: int) -> tuple[Array, Array]:
+    """Along one side of some boxes, [*boxes, bins, count, 2]: the index and the weight of each sample's neighbours."""
+    steps = np.arange(bins)[:, None] + (np.arange(count) + 0.5) / max(count, 1)
+    places = start[..., None, None] + np.multiply.outer(length / bins, steps)
     inside = (places >= -1) & (places <= size)
     before, fraction = np.divmod(places.clip(0, size - 1), 1)
     indices = np.stack([before, np.minimum(before + 1, size - 1)], -1).astype(INT64)
     return indices, np.stack([1 - fraction, fraction], -1) * inside[..., None]
+
+
+def _taps(rois: Array, images: Array, *, x: Shape, bins: Shape, count: int, scale: float, aligned: bool) -> list[Array]:
+    """For each bin of each box, the pixels of `x` that its mean is made of, counted row by row, and their weights."""
+    check_indices(images, x[0])
+    starts, sides = _extents(rois, scale, aligned)
+    (rows, down), (columns, across) = (_samples(starts[i], sides[i], bins[i], count, x[2 + i]) for i in range(2))
+    rows = (images.reshape(-1, 1, 1, 1) % x[0] * x[2] + rows) * x[3]
+    tall, wide = (len(rois), bins[0], 1, 2 * count, 1), (len(rois), 1, bins[1], 1, 2 * count)
+    tables = rows.reshape(tall) + columns.reshape(wide), down.reshape(tall) * (across.reshape(wide) / count**2)
+    return [table.reshape(-1, 4 * count**2) for table in tables]
 
 
 def _averaging(indices: Array, weights: Array) -> tuple[slice, Array]:
@@ -59,15 +78,26 @@ def roi_align(
     fits = x.rank == 4 and rois.shape == (batch_indices.size, 4)
     require(fits, "boxes {} and batch indices {} do not fit input {}", rois, batch_indices, x)
     shape = (batch_indices.size, x.shape[1], output_height, output_width)
+    bins = shape[2:]
+    require(sampling_ratio * max(bins) <= _MOST_SAMPLES, "a sampling_ratio of {} is too large", sampling_ratio)
+
+    if mode == "avg" and sampling_ratio > 0 and x.size and rois.size:  # every bin has as many taps
+        table = (shape[0] * math.prod(bins), 4 * sampling_ratio**2)
+        require_memory(32 * math.prod(table), "its table of samples")
+        locate = bound(_taps, x=x.shape, bins=bins, count=sampling_ratio, scale=spatial_scale, aligned=aligned)
+        taps = g.host(locate, [rois, batch_indices], [(INT64, table), (x.dtype, table)])
+        y = g.emit("resample", g.reshape(g.move_axis(x, 1, -1), (-1, x.shape[1])), *taps, axis=0)
+        return g.move_axis(g.reshape(y, (shape[0], *bins, shape[1])), -1, 1)
 
     def roi_align(x: Array, rois: Array, batch_indices: Array) -> Array:
         check_indices(batch_indices, len(x))
-        x = widened(x)
+        x, (starts, sides) = widened(x), _extents(rois, spatial_scale, aligned)
         y = np.zeros(shape, x.dtype)
-        for pooled, box, index in zip(y, widened(rois) * spatial_scale - aligned / 2, batch_indices.ravel()):
-            sides = box[2:] - box[:2] if aligned else np.maximum(box[2:] - box[:2], 1)
-            rows, row_weights = _samples(box[1], sides[1], output_height, sampling_ratio, x.shape[2])
-            columns, column_weights = _samples(box[0], sides[0], output_width, sampling_ratio, x.shape[3])
+        for pooled, start, side, index in zip(y, starts.T, sides.T, batch_indices.ravel()):
+            counts = [max(sampling_ratio, 0) or max(math.ceil(length / n), 0) for length, n in zip(side, bins)]
+            (rows, row_weights), (columns, column_weights) = (
+                _samples(start[i], side[i], bins[i], counts[i], x.shape[2 + i]) for i in range(2)
+            )
             if not (rows.size and columns.size):
                 continue
             if mode == "avg":
