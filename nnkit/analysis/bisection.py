@@ -100,7 +100,8 @@ class _Search:
         self.tick(change, len(self.experiments), max(len(self.experiments) + 1, 8))
         errors = []
         try:
-            session = Session((of or self.session).model, self.config.replace(**options))
+            source = of or self.session
+            session = source.variant(source.model, self.config.replace(**options))
             for (ours, theirs), expected in zip(self.feeds, self.expected):
                 session.prepare(ours if of else theirs)
                 if of:

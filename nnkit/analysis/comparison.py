@@ -8,7 +8,7 @@ from typing import Any
 from nnkit.analysis.distance import TOLERANCE, check_bound, output_error
 from nnkit.analysis.pairing import Look, Pairing
 from nnkit.analysis.progress import Progress, reporting
-from nnkit.analysis.surgery import Disturber, check_sessions, offset_between, trial_config
+from nnkit.analysis.surgery import Disturber, check_sessions, offset_between
 from nnkit.compiler.plan import Plan, Step
 from nnkit.display import Tabular
 from nnkit.errors import Error
@@ -206,7 +206,7 @@ def _effects(
     suspects = _suspects(pairing, layers)
     exits = {name for names in suspects.values() for name in names if layers[name].own_error is not None}
     effects = dict.fromkeys(suspects, 0.0)
-    disturber = Disturber(pairing.reference.model, trial_config(pairing.reference), exits)
+    disturber = Disturber(pairing.reference, exits)
     with reporting(progress) as tick:
         for index, feed in enumerate(feeds if suspects else ()):
             look = pairing.look(feed)

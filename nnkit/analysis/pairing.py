@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.analysis.distance import Distance, distance, epsilon, usual_tolerance
 from nnkit.analysis.scales import Scale, Scales
 from nnkit.analysis.statistics import arrays_in, is_numeric
-from nnkit.analysis.surgery import Isolator, makers, named_feed, observe, trial_config
+from nnkit.analysis.surgery import Isolator, makers, named_feed, observe
 from nnkit.errors import ConfigError, Error, ModelError
 from nnkit.frontends.model import Model
 from nnkit.frontends.source import Scope, SourceGraph, SourceNode, apply, inline
@@ -53,8 +53,8 @@ class Pairing:
                 " pass the float model's session first"
             )
         self._outermost = {name for node in ours.nodes for name in node.outputs}
-        self._reference_alone = Isolator(reference.model, trial_config(reference))
-        self._session_alone = Isolator(session.model, trial_config(session))
+        self._reference_alone = Isolator(reference)
+        self._session_alone = Isolator(session)
 
     def tolerance(self, look: Look, name: str) -> float:
         return usual_tolerance([look.expected[name], look.actual[name]]) if self._tolerance is None else self._tolerance

@@ -75,8 +75,8 @@ def named_feed(model: Model, feed: Any) -> Mapping[str, Any]:
 class Isolator:
     """Runs layers alone: each reads the tensors that it is given, in place of what the layers before it compute."""
 
-    def __init__(self, model: Model, config: Config) -> None:
-        self._model, self._config = model, config
+    def __init__(self, session: Session) -> None:
+        self._session, self._model, self._config = session, session.model, trial_config(session)
         self._latest: tuple[object, Session] | None = None
 
     def run(self, feed: Any, given: Mapping[str, Array], wanted: Collection[str]) -> dict[str, Array]:
@@ -85,7 +85,8 @@ class Isolator:
         key = frozenset(given), frozenset(wanted)
         if not self._latest or self._latest[0] != key:
             nodes = (_diverted(node, given) for node in self._model.graph.nodes)
-            self._latest = key, Session(_rewired(self._model, nodes, given, outputs.values()), self._config)
+            rewired = _rewired(self._model, nodes, given, outputs.values())
+            self._latest = key, self._session.variant(rewired, self._config)
         session, feed = self._latest[1], {**named_feed(self._model, feed), **given}
         session.prepare(feed)  # a new shape might otherwise be evaluated op by op, on other backends
         results = session.run(feed, advance=False)
@@ -107,14 +108,15 @@ def _disturb(g: Builder, x: Value, offset: Value) -> Value:
 class Disturber:
     """Runs a model with offsets added to some of the named tensors, which must be of its outermost graph."""
 
-    def __init__(self, model: Model, config: Config, names: Collection[str]) -> None:
-        nodes = []
+    def __init__(self, session: Session, names: Collection[str]) -> None:
+        model, nodes = session.model, []
         for node in model.graph.nodes:
             nodes.append(_diverted(node, names))
             for name in (name for name in node.outputs if name in names):
                 nodes.append(SourceNode(_offset(name), "Offset", (_own(name), _offset(name)), (name,), {}, _disturb))
         self._model, self._names = model, names
-        self._session = Session(_rewired(model, nodes, map(_offset, names), model.graph.outputs), config)
+        rewired = _rewired(model, nodes, map(_offset, names), model.graph.outputs)
+        self._session = session.variant(rewired, trial_config(session))
         self._calm: dict[str, Any] = {}
 
     def start(self, feed: Any, tensors: Mapping[str, Array]) -> dict[str, Any]:
@@ -125,4 +127,5 @@ class Disturber:
         return self.run({})
 
     def run(self, offsets: Mapping[str, Array]) -> dict[str, Any]:
-        return self._session.run(self._calm | {_offset(name): offset for name, offset in offsets.items()})
+        feed = self._calm | {_offset(name): offset for name, offset in offsets.items()}
+        return self._session.run(feed, advance=False)

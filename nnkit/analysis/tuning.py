@@ -167,6 +167,8 @@ class _Search:
         error = max(map(output_error, self.expected, self._outputs(session)))
         ours, theirs = (partial(side.run, self.feeds[0]) for side in (session, self.base))
         before, after = np.min([(_seconds(theirs), _seconds(ours)) for _ in range(_ROUNDS)], 0)  # noise only adds
+        for side in (session, self.base):
+            side.reset_state()
         self.trials.append(Trial(label, float(before / after), error, **options))
         return session
 
@@ -218,15 +220,15 @@ class _Search:
         self, sessions: Mapping[Choice, Session], pairs: Iterable[tuple[Unit, Choice]]
     ) -> dict[tuple[Unit, Choice], float]:
         """The error of the outputs when one unit alone has a choice. A unit inside a branch or loop counts as exact."""
-        model, effects = self.base.model, dict.fromkeys(pairs, 0.0)
+        effects = dict.fromkeys(pairs, 0.0)
         exits = {unit: self._exits(unit) for unit, _ in effects}
         names = {name for tensors in exits.values() for name in tensors}
-        disturber, feeds, done = Disturber(model, self.config, names), self.feeds[:_FEEDS_FOR_EFFECTS], 0
+        disturber, feeds, done = Disturber(self.base, names), self.feeds[:_FEEDS_FOR_EFFECTS], 0
         for feed in feeds:
             exact = {name: array for name, array in observe(self.base, feed, names).fetched.items() if name in names}
             calm = disturber.start(feed, exact)
             for choice in dict.fromkeys(choice for _, choice in effects):
-                alone = Isolator(model, sessions[choice].config).run(feed, exact, names) if names else {}
+                alone = Isolator(sessions[choice]).run(feed, exact, names) if names else {}
                 for unit in (unit for unit in exits if (unit, choice) in effects):
                     self.tick("each node's effect", done := done + 1, len(effects) * len(feeds))
                     offsets = {name: offset_between(exact[name], alone[name]) for name in exits[unit]}

@@ -16,11 +16,13 @@ import nnkit
 from nnkit.analysis.labels import class_names, read_labels
 from nnkit.analysis.progress import reporting
 from nnkit.analysis.statistics import statistics
-from nnkit.cli.inputs import Feeds, config_of, feeds_of, read_file
+from nnkit.cli.inputs import Feeds, config_of, feeds_of
 from nnkit.cli.output import Answer, writing
 from nnkit.config import Config
 from nnkit.errors import ConfigError, suggest
+from nnkit.frontends.locations import MODEL_SUFFIXES
 from nnkit.ir.dtypes import STRING, is_float
+from nnkit.runtime.arrays import read_bytes
 from nnkit.runtime.session import Session
 from nnkit.views import units
 from nnkit.views.blocks import Block, Facts, Figures, Note, View
@@ -78,7 +80,7 @@ def run(arguments: argparse.Namespace) -> Answer:
     """Run a model and show its outputs."""
     from nnkit.views.tensor import results_view
 
-    labels = read_labels(str(arguments.labels), read_file(arguments.labels)) if arguments.labels else []
+    labels = read_labels(str(arguments.labels), read_bytes(arguments.labels)) if arguments.labels else []
     session, feeds = _session(arguments)
     blocks: list[Block] = []
     runs = []
@@ -228,7 +230,7 @@ def compare(arguments: argparse.Namespace) -> Answer:
     the second. The exit status is 3 if they diverge.
     """
     first, second = arguments.model, (arguments.inputs or [""])[0]
-    two = second.lower().endswith((".onnx", ".tflite")) or second.startswith(("hf://", "sample:"))
+    two = second.lower().endswith(MODEL_SUFFIXES) or second.startswith(("hf://", "sample:"))
     if two:
         arguments.model = arguments.inputs.pop(0)
     session, feeds = _session(arguments)

@@ -12,7 +12,7 @@ from nnkit.config import OPTIONS, Config
 from nnkit.errors import ConfigError, InputError, suggest
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.ir import Array
-from nnkit.runtime.arrays import read_arrays
+from nnkit.runtime.arrays import read_arrays, read_bytes
 
 
 class Feeds(NamedTuple):
@@ -24,13 +24,6 @@ class Feeds(NamedTuple):
 def config_of(arguments: argparse.Namespace) -> Config:
     given = {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
     return Config.load(arguments.config).replace(**given) if arguments.config else Config(**given)
-
-
-def read_file(path: str | Path) -> bytes:
-    try:
-        return Path(path).expanduser().read_bytes()
-    except OSError as error:
-        raise InputError(f'cannot read "{path}": {error.strerror}') from error
 
 
 def feeds_of(model: Model, arguments: argparse.Namespace) -> Feeds:
@@ -48,7 +41,7 @@ def feeds_of(model: Model, arguments: argparse.Namespace) -> Feeds:
             raise InputError(f'{model.name} takes no inputs, so "{file}" has no use')
         spec, origin = specs[name] if name else vacant[0], file
         if holds_arrays(file):
-            arrays = _assigned(file, read_arrays(file, read_file(file)), spec, {name: spec} if name else specs)
+            arrays = _assigned(file, read_arrays(file, read_bytes(file)), spec, {name: spec} if name else specs)
         else:
             arrays, origin = _photo(file, spec, arguments)
         if not feeds[-1].keys().isdisjoint(arrays):
@@ -86,7 +79,7 @@ def _assigned(
 def _photo(file: str, spec: TensorSpec, arguments: argparse.Namespace) -> tuple[dict[str, Array], str]:
     from nnkit.analysis.photos import Slot, read_photo
 
-    photo, slot = read_photo(file, read_file(file)), Slot.of(spec)
+    photo, slot = read_photo(file, read_bytes(file)), Slot.of(spec)
     if slot is None:
         raise InputError(f"a picture does not fit input {spec}; give it a .npy, .npz or .pb file")
     how = slot.usual

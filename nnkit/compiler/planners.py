@@ -11,6 +11,7 @@ from nnkit.compiler.transfers import spaces
 from nnkit.compiler.views import find_views
 from nnkit.ir import Graph, Value
 from nnkit.ir.dtypes import STRING
+from nnkit.ir.sizes import round_up
 
 _CROWD = 200
 """With more buffers than this live at once, planners stop searching for gaps, which would take quadratic time."""
@@ -109,7 +110,7 @@ def plan_memory(graph: Graph, backends: Backends, horizons: Sequence[int]) -> Me
 
     def plan_space(space: str | None) -> tuple[dict[Value, Location], dict[Value, Buffer]]:
         roots = [root for root in lives if homes.get(root) == space]
-        wanted = [Buffer(0, -(-root.nbytes // ALIGNMENT) * ALIGNMENT, *lives[root]) for root in roots]
+        wanted = [Buffer(0, round_up(root.nbytes, ALIGNMENT), *lives[root]) for root in roots]
         offsets = PLANNERS[backends.config.memory_planner](wanted)
         buffers = {root: Buffer(offset, *buffer[1:]) for root, buffer, offset in zip(roots, wanted, offsets)}
         return {value: view for value, view in views.items() if homes.get(value) == space}, buffers

@@ -12,6 +12,7 @@ from nnkit.errors import Error
 from nnkit.ir import Array, Graph, Node, Placement, Value
 from nnkit.ir.dtypes import STRING, is_float
 from nnkit.ir.primitive import PRIMITIVES
+from nnkit.ir.sizes import ceil_div
 
 _TURN_SECONDS = 0.03
 _TURN_RUNS = 30
@@ -36,7 +37,7 @@ def without_effects(graph: Graph) -> Graph:
 
 def round_trip(id: str, nbytes: int) -> Graph:
     """Nothing but a transfer to a device and one back."""
-    here, there, back = (Value(np.dtype(np.float32), (-(-nbytes // 4),)) for _ in range(3))
+    here, there, back = (Value(np.dtype(np.float32), (ceil_div(nbytes, 4),)) for _ in range(3))
     hops = ((here, there, "device"), (there, back, "host"))
     nodes = tuple(Node("transfer", (a,), (b,), {"to": to}, placement=Placement(id, {})) for a, b, to in hops)
     return Graph((here,), nodes, (back,))

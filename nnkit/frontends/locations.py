@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnkit.errors import ModelError, suggest
 
 SAMPLES = Path(__file__).parent.parent / "samples"
-_SUFFIXES = (".onnx", ".tflite", ".circle")
+MODEL_SUFFIXES = (".onnx", ".tflite", ".circle")
 MANIFEST = "metadata/MANIFEST"
 """The file that makes a folder an nnpackage."""
 
@@ -37,7 +37,7 @@ def _sample(name: str) -> Path:
 
 
 def _models_in(folder: Path) -> list[str]:
-    return sorted(path.name for suffix in _SUFFIXES for path in folder.glob(f"*{suffix}"))
+    return sorted(path.name for suffix in MODEL_SUFFIXES for path in folder.glob(f"*{suffix}"))
 
 
 def _on_disk(source: str) -> Path:

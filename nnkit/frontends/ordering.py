@@ -1,9 +1,9 @@
-"""Putting a file's nodes in an order that can be run, or saying why there is none."""
+"""Putting a file's nodes in an order that can be run, or saying why they cannot be."""
 
 import heapq
 from collections.abc import Collection, Mapping, Sequence
 
-from nnkit.errors import ModelError
+from nnkit.errors import ModelError, UnsupportedError
 from nnkit.frontends.source import SourceGraph, SourceNode
 
 CURE = "the model is damaged, so export it again"
@@ -54,3 +54,13 @@ def check_complete(graph: SourceGraph) -> None:
         reader = next((node for node in graph.walk() if name in node.inputs), None)
         use = f"that {reader} reads" if reader else "that is listed as an output"
         raise ModelError(f'the tensor "{name}" {use} is missing: no input, initializer or node defines it; {CURE}')
+
+
+def check_supported(missing: Mapping[str, Sequence[str]], cure: str) -> None:
+    """`missing` has the names of the nodes that need each op which nnkit lacks."""
+    if missing:
+        lines = "".join(
+            f'\n  {op}: node "{names[0]}"' + f" and {len(names) - 1} more" * (len(names) > 1)
+            for op, names in sorted(missing.items())
+        )
+        raise UnsupportedError(f"it uses ops that nnkit does not have:{lines}\n{cure}")

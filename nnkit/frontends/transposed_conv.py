@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from nnkit.ir import Builder, Shape, Value
 from nnkit.ir.limits import require_memory
+from nnkit.ir.sizes import ceil_div
 from nnkit.ir.windows import Pads
 
 _BYTES_A_PHASE = 4096
@@ -38,7 +39,7 @@ def transposed_conv(
     strides = tuple([width if alone else stride for alone, width, stride in zip(lone, kernel, strides)])
     phases = math.prod(strides)
     # The cells, each one stride long, that the result touches.
-    cells = [range(low // step, -(-(low + size) // step)) for (low, _), size, step in zip(pads, space, strides)]
+    cells = [range(low // step, ceil_div(low + size, step)) for (low, _), size, step in zip(pads, space, strides)]
     grid = (x.shape[0], *map(len, cells))
     require_memory(phases * (math.prod(grid) * outputs * x.dtype.itemsize + _BYTES_A_PHASE), f"a stride of {strides}")
 

@@ -29,10 +29,14 @@ def read_file(path: str | os.PathLike[str]) -> Mapping[str, Array]:
     file = os.fsdecode(path)
     if not file.lower().endswith(ARRAY_SUFFIXES):
         raise InputError(f'"{file}" is neither numbers nor the path of a .npy, .npz or .pb file')
+    return read_arrays(file, read_bytes(file))
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
-        return read_arrays(file, Path(file).expanduser().read_bytes())
+        return Path(path).expanduser().read_bytes()
     except OSError as error:
-        raise InputError(f'cannot read "{file}": {error.strerror}') from error
+        raise InputError(f'cannot read "{path}": {error.strerror}') from error
 
 
 def read_arrays(file: str, data: bytes) -> Mapping[str, Array]:

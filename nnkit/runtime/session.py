@@ -109,6 +109,12 @@ class Session(Shown):
         """Returns the model's variable tensors, which each `run` carries on from, to their first values."""
         self._state.reset()
 
+    def variant(self, model: Model, config: Config) -> Session:
+        """A session of a rewired copy of the model, or with other options, that starts from this one's state."""
+        session = Session(model, config)
+        session._state.adopt(self._state)
+        return session
+
     def submit(self, feeds: Any = None) -> Future[dict[str, Any]]:
         """Starts a run in the background. The inputs are copied first, so the caller may reuse them at once."""
         return self._submitter.submit(self.run, feeds)

@@ -34,6 +34,10 @@ class State:
         with self.lock:
             self.values = {name: computed(self._model.graph.initializers[name]) for name in self._model.state}
 
+    def adopt(self, other: State) -> None:
+        with other.lock:
+            self.values = {name: _copy(map_leaves(lambda v: v.data, datum)) for name, datum in other.values.items()}
+
     def take(self, outputs: dict[str, Any], *, advance: bool) -> dict[str, Any]:
         """From all of a run's outputs to those that the caller gets."""
         if advance:

@@ -95,7 +95,7 @@ class Chart:
     def caption(self, x0: float, x1: float, y: float, text: str) -> None:
         """Text on a box, if there is room for a few letters."""
         (left, middle), (right, _) = self._at(x0, y), self._at(x1, y)
-        if (letters := int((right - left - 8) / 6.6)) >= 4:
+        if (letters := int((right - left - 8) / 7.2)) >= 4:
             self._marks.append(tag("text", shortened(text, letters), x=left + 4, y=middle + 4, pointer_events="none"))
 
     def dot(

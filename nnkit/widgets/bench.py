@@ -17,6 +17,7 @@ from nnkit.errors import ConfigError, Error, InputError, suggest
 from nnkit.frontends.loading import load
 from nnkit.frontends.model import Model
 from nnkit.ir.rewrite import Pass
+from nnkit.runtime.arrays import read_bytes
 from nnkit.runtime.feedlist import feed_list
 from nnkit.runtime.feeds import check_feeds
 from nnkit.runtime.profile import Profile
@@ -80,7 +81,7 @@ class Bench:
         self.painter = Worker(self.fail, self._working)
         """Lays out graphs, which must not wait for a long run."""
         if isinstance(labels, str | os.PathLike):
-            labels = _labels_in(Path(labels).expanduser())
+            labels = read_labels(os.fsdecode(labels), read_bytes(labels))
         self.open(DIGITS if model is None else model, feeds, labels)
 
     def listen(self, topics: Collection[Topic], listener: Callable[[], None]) -> None:
@@ -321,13 +322,6 @@ def _message(error: Exception) -> str:
 def _for_any_model(config: Config) -> Config:
     """Without what names the nodes of one model."""
     return config.replace(**{name: None for name, value in config if isinstance(value, Mapping)})
-
-
-def _labels_in(file: Path) -> list[str]:
-    try:
-        return read_labels(file.name, file.read_bytes())
-    except OSError as error:
-        raise InputError(f'cannot read the labels in "{file}": {error.strerror}') from error
 
 
 def _listed(model: Model, feeds: Any) -> tuple[Mapping[str, Any], ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nnkit.frontends.locations import MODEL_SUFFIXES
 from nnkit.views import units
 from nnkit.views.blocks import Block
 from nnkit.views.markup import tag
@@ -10,8 +11,6 @@ from nnkit.widgets.bench import DIGITS
 from nnkit.widgets.forms import box, button, row, suggesting, upload
 from nnkit.widgets.outputs import headline
 from nnkit.widgets.panel import Panel, action, problems, progress
-
-_SUFFIXES = (".onnx", ".tflite")
 
 
 class HeaderPanel(Panel):
@@ -25,7 +24,7 @@ class HeaderPanel(Panel):
         bench = self.bench
         self._nearby = self._nearby or [
             DIGITS,
-            *sorted(p.name for suffix in _SUFFIXES for p in Path().glob(f"*{suffix}")),
+            *sorted(p.name for suffix in MODEL_SUFFIXES for p in Path().glob(f"*{suffix}")),
         ]
         if not bench.error and not bench.worker.pending("load"):
             self._typed = ""
@@ -44,7 +43,7 @@ class HeaderPanel(Panel):
                 row(
                     box("nk-brand", "nnkit"),
                     picker,
-                    upload("Upload", "Upload a model", "read_model", ",".join(_SUFFIXES)),
+                    upload("Upload", "Upload a model", "read_model", ",".join(MODEL_SUFFIXES)),
                 ),
                 box("nk-spacer", progress(bench)),
                 row(

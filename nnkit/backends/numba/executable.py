@@ -15,10 +15,11 @@ from nnkit.backends.memory import Frame, aligned_empty
 from nnkit.backends.numba.codegen.closures import Closure, Field, Kernel, driver
 from nnkit.backends.numba.drivers.team import Walk, walk, walk_alone
 from nnkit.backends.numba.ops import lower
-from nnkit.backends.numba.schedule import Launch, Schedule, ceil_div
+from nnkit.backends.numba.schedule import Launch, Schedule
 from nnkit.backends.numba.table import Table, address_of
 from nnkit.ir import Array
 from nnkit.ir.primitives.movement import index_error
+from nnkit.ir.sizes import ceil_div
 
 if TYPE_CHECKING:
     from nnkit.backends.numba import NumbaBackend

@@ -11,6 +11,7 @@ from nnkit.backends.numba.codegen.target import Target
 from nnkit.backends.numba.views import ARENA, FIRST_EXTERNAL, WORKSPACE, Address, View
 from nnkit.ir import DType, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.sizes import round_up
 
 FAULT = Address(WORKSPACE)
 """Where a kernel leaves a flag, an index that is out of range, and the size of its axis."""
@@ -30,14 +31,6 @@ class Launch(NamedTuple):
     """A rough estimate, for one thread."""
     first: int = 0
     """The number of its first task."""
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, unit: int) -> int:
-    return ceil_div(a, unit) * unit
 
 
 def laid_out(*sizes: int) -> list[int]:

@@ -20,7 +20,7 @@ from nnkit.backends.opencl.device import Device, check_process
 from nnkit.backends.opencl.halves import halves
 from nnkit.backends.opencl.kernels import generate
 from nnkit.backends.opencl.kernels.formulas import C_TYPES
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, ceil_div
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel
 from nnkit.backends.opencl.kernels.launches import Launch, chained, separately
 from nnkit.backends.opencl.kernels.tensor import Region, Tensor
 from nnkit.backends.opencl.program import Program
@@ -28,6 +28,7 @@ from nnkit.backends.opencl.transfers import PIECE
 from nnkit.backends.opencl.tuning import TileChooser
 from nnkit.ir import Array, Node, Value
 from nnkit.ir.dtypes import FLOAT64, INT64
+from nnkit.ir.sizes import round_up
 
 _FAULT_BYTES = 16
 
@@ -53,7 +54,7 @@ class OpenCLExecutable(Executable):
         for node in partition.nodes if device.specs.reads_host else ():
             value = node.output if node.op == "transfer" else None
             if value and 0 < value.nbytes <= 2 * PIECE and value.dtype in C_TYPES and value.dtype != FLOAT64:
-                self.letters[node] = ceil_div(self.mailbox_bytes, ALIGNMENT) * ALIGNMENT
+                self.letters[node] = round_up(self.mailbox_bytes, ALIGNMENT)
                 self.mailbox_bytes = self.letters[node] + value.nbytes
 
         jobs = [self._job(node, chooser) for node in partition.nodes]

@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 
-from nnkit.errors import LimitError, ModelError, UnsupportedError
+from nnkit.errors import LimitError, ModelError
 from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import OPS, find
 from nnkit.frontends.onnx.tensors import Storage
-from nnkit.frontends.ordering import CURE, in_order
+from nnkit.frontends.ordering import CURE, check_supported, in_order
 from nnkit.frontends.source import SourceGraph, SourceNode, build, inline
 from nnkit.ir import Value
 from nnkit.ir.limits import MAX_NESTING, MAX_NODES
@@ -72,13 +72,7 @@ class GraphReader:
         self._numbers: Counter[str] = Counter()
 
     def check_supported(self) -> None:
-        if self._unsupported:
-            lines = "".join(
-                f'\n  {lack}: node "{names[0]}"' + f" and {len(names) - 1} more" * (len(names) > 1)
-                for lack, names in sorted(self._unsupported.items())
-            )
-            cure = "Export the model without them, or define them with nnkit.onnx_op."
-            raise UnsupportedError(f"it uses ops that nnkit does not have:{lines}\n{cure}")
+        check_supported(self._unsupported, "Export the model without them, or define them with nnkit.onnx_op.")
 
     def graph(self, proto: onnx.GraphProto, space: Namespace) -> SourceGraph:
         _check_count(self._count(proto.node, 0) if self._functions else len(proto.node))

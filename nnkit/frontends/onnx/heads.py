@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkit.ir import Builder, DType, Value
 from nnkit.ir.dtypes import BOOL, INT64
+from nnkit.ir.limits import counting
 from nnkit.ir.primitive import PRIMITIVES, require
 
 Change = Callable[[Value], Value]
@@ -26,13 +27,13 @@ def join_heads(g: Builder, x: Value) -> Value:
     return g.reshape(g.move_axis(x, 1, 2), (batch, length, heads * depth))
 
 
-def counting(g: Builder, size: int, axis: int) -> Value:
+def numbered(size: int, axis: int) -> Value:
     """0, 1, 2, ... along one axis, counted from the end, of [batch, heads, queries, keys]."""
-    return g.constant(np.arange(size).reshape(size, *[1] * (-1 - axis)), INT64)
+    return Value.of(counting(size, INT64).reshape(size, *[1] * (-1 - axis)))
 
 
 def per_sequence(g: Builder, numbers: Value) -> Value:
-    """One integer for each member of the batch, ready to meet `counting`."""
+    """One integer for each member of the batch, ready to meet `numbered`."""
     return g.reshape(g.cast(numbers, INT64), (numbers.size, 1, 1, 1))
 
 

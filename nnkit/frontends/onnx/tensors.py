@@ -18,6 +18,7 @@ from nnkit.frontends.onnx.wire import OWN_FILE
 from nnkit.ir import Array, DType, Shape
 from nnkit.ir.dtypes import STRING
 from nnkit.ir.limits import require_memory
+from nnkit.ir.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Storage:
         # Narrow types are packed several to a byte.
         packed = dtype.name.startswith(("float4_", "float6_")) or dtype.name.removeprefix("u") in ("int2", "int4")
         bits = int(next(filter(str.isdigit, dtype.name))) if packed else dtype.itemsize * 8
-        length = -(-math.prod(shape) * bits // 8)
+        length = ceil_div(math.prod(shape) * bits, 8)
         if dtype == STRING or offset < 0 or int(info.get("length", length)) != length:
             raise ValueError(f"it has {info.get('length')} bytes at offset {offset}")
         with nullcontext(self.file) if self.file and location == OWN_FILE else self._open(location) as file:

@@ -13,7 +13,7 @@ import numpy as np
 
 import nnkit.frontends.tflite.ops  # noqa: F401
 from nnkit.errors import Error, LimitError, UnsupportedError
-from nnkit.frontends.ordering import in_order
+from nnkit.frontends.ordering import check_supported, in_order
 from nnkit.frontends.source import SourceGraph, SourceNode
 from nnkit.frontends.tflite import schema
 from nnkit.frontends.tflite.ops.control import CALLS, CREATE_RESOURCES, USE_RESOURCES, passing_resources
@@ -104,12 +104,7 @@ class GraphReader:
         return vector(table, "Data")
 
     def check_supported(self) -> None:
-        if self._unsupported:
-            lines = "".join(
-                f'\n  {op}: node "{names[0]}"' + f" and {len(names) - 1} more" * (len(names) > 1)
-                for op, names in sorted(self._unsupported.items())
-            )
-            raise UnsupportedError(f"it uses ops that nnkit does not have:{lines}\nConvert the model without them.")
+        check_supported(self._unsupported, "Convert the model without them.")
 
     def graph(self, index: int, depth: int = 0, aliases: Mapping[int, str] = {}) -> tuple[SourceGraph, Subgraph]:
         """Each call of a subgraph reads it anew, so that its nodes have names of their own."""

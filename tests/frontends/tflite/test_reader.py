@@ -258,3 +258,12 @@ def test_a_damaged_file_gives_a_model_or_an_error(file):
             with suppress(nnkit.Error):
                 nnkit.compile(model, backends=["numpy"])
     assert 40 < refused < 200
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 3])
+def test_blame_takes_no_change_of_state_for_the_effect_of_a_layer(earlier_runs):
+    sessions = [nnkit.compile(bytes(rnn()), backends=["numpy"], precision=each) for each in ("float32", "bfloat16")]
+    for session in sessions * earlier_runs:
+        session.run(X)
+    comparison = nnkit.compare(*sessions, X)
+    assert comparison.blame()[0].effect == pytest.approx(comparison.error, rel=0.5)

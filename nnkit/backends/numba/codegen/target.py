@@ -33,11 +33,6 @@ class Target:
         return 32 if self.name == "avx512" or "neon" in self.features else 16
 
     @property
-    def has_masks(self) -> bool:
-        """Whether a load or store of part of a vector costs no more than a whole one."""
-        return self.name == "avx512"
-
-    @property
     def has_vnni(self) -> bool:
         return "avx512vnni" in self.features or "avxvnni" in self.features
 

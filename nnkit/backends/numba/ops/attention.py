@@ -8,11 +8,12 @@ from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue, scaled
 from nnkit.backends.numba.ops.layers import Layer, Window
 from nnkit.backends.numba.ops.panels import Panels, panels_for
 from nnkit.backends.numba.ops.table import lowers
-from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
+from nnkit.backends.numba.schedule import Schedule, laid_out
 from nnkit.backends.numba.views import View, offsets
 from nnkit.ir import Array, Node
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import Formula, apply, arg, literal
+from nnkit.ir.sizes import ceil_div, round_up
 
 _CHUNK = 24
 """Queries at a time: whole tiles at every tile height."""

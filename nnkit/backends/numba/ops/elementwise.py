@@ -11,11 +11,12 @@ from nnkit.backends.numba.kernels.movement import Steps, transpose, weave
 from nnkit.backends.numba.kernels.rows import Map, elementwise
 from nnkit.backends.numba.ops.formulas import bind, formula_refusal
 from nnkit.backends.numba.ops.table import any_strides, lowers
-from nnkit.backends.numba.schedule import Schedule, ceil_div, round_up
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View, merged
 from nnkit.ir import DType, Node, Shape, Value
 from nnkit.ir.dtypes import STRING
 from nnkit.ir.formula import Formula, arg, literal
+from nnkit.ir.sizes import ceil_div, round_up
 from nnkit.ir.windows import Pads
 
 _SQUARE = 64

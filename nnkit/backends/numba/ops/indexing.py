@@ -12,9 +12,10 @@ from nnkit.backends.numba.kernels.suppression import Suppress, suppress
 from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
 from nnkit.backends.numba.ops.formulas import bits
 from nnkit.backends.numba.ops.table import lowers, only_dense
-from nnkit.backends.numba.schedule import FAULT, Schedule, ceil_div
+from nnkit.backends.numba.schedule import FAULT, Schedule
 from nnkit.ir import Node
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.sizes import ceil_div
 
 
 def _round_axis(node: Node) -> tuple[int, int, int]:

@@ -16,12 +16,13 @@ from nnkit.backends.numba.ops.formulas import Expression, following
 from nnkit.backends.numba.ops.operands import Operands, depth_of, origins_in, padded_like, pads_of, window_in
 from nnkit.backends.numba.ops.panels import Panels, as_words, pack, packed_constant, packed_view
 from nnkit.backends.numba.ops.requantisation import from_float_sums, from_sums
-from nnkit.backends.numba.schedule import Schedule, ceil_div
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Array, DType, Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32, INT32, extremes
 from nnkit.ir.formula import Formula, apply, arg, cast, literal
 from nnkit.ir.primitives.integer import BYTES, FLOAT32_DEPTH
+from nnkit.ir.sizes import ceil_div
 
 
 def applies(node: Node) -> bool:

@@ -11,10 +11,11 @@ from nnkit.backends.numba.drivers import layers
 from nnkit.backends.numba.kernels.tile import Operation, Tile, tile
 from nnkit.backends.numba.ops.formulas import Bound
 from nnkit.backends.numba.ops.panels import Panels, panel_table
-from nnkit.backends.numba.schedule import Schedule, ceil_div, round_up
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import Address, View, merged, offsets
 from nnkit.ir import Array, DType, Shape
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.sizes import ceil_div, round_up
 
 CACHE_BUDGET = min(max(second_level_cache() // 4, 192 << 10), 512 << 10)
 """What one block of a task may take of a core's second-level cache. About three such blocks are in use at once."""

@@ -13,12 +13,13 @@ from nnkit.backends.numba.ops.formulas import Expression, following
 from nnkit.backends.numba.ops.layers import Window
 from nnkit.backends.numba.ops.operands import Operands, depth_of, float_source, origins_in, window_in
 from nnkit.backends.numba.ops.panels import Panels, as_words, packed_constant
-from nnkit.backends.numba.schedule import Schedule, ceil_div
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Array, Node
 from nnkit.ir.dtypes import BFLOAT16, FLOAT32, INT32
 from nnkit.ir.formula import apply, arg, cast
 from nnkit.ir.precision import int16_steps
+from nnkit.ir.sizes import ceil_div
 from nnkit.passes.matching import is_finite
 
 PRECISIONS = {"int16": INT16, "bfloat16": BFLOAT16}

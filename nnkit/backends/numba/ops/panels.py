@@ -10,9 +10,10 @@ import numpy as np
 from nnkit.backends.memory import aligned_empty
 from nnkit.backends.numba.codegen.target import Target
 from nnkit.backends.numba.ops.elementwise import copy
-from nnkit.backends.numba.schedule import Schedule, ceil_div
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Array, Value
+from nnkit.ir.sizes import ceil_div
 
 
 @dataclass(frozen=True)

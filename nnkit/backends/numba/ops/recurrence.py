@@ -8,9 +8,10 @@ from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, formula_refusal
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
 from nnkit.backends.numba.ops.panels import packed, panels_for
 from nnkit.backends.numba.ops.table import lowers, only_dense, only_float32
-from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out
+from nnkit.backends.numba.schedule import Schedule, laid_out
 from nnkit.backends.numba.views import offsets
 from nnkit.ir import Node
+from nnkit.ir.sizes import ceil_div
 
 
 def _refuses(node: Node) -> str | None:

@@ -13,11 +13,12 @@ from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, bits, extr
 from nnkit.backends.numba.ops.layers import Layer, Window, launch_grid
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers, only_dense, only_float32
-from nnkit.backends.numba.schedule import Schedule, ceil_div
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import arg, cast
+from nnkit.ir.sizes import ceil_div
 
 _LONGEST_SUM = 256
 """More rows than this are combined in stages, which keeps rounding errors small and gives threads work."""

@@ -15,8 +15,8 @@ import numpy as np
 from nnkit.backends.memory import dense_strides
 from nnkit.backends.numba.kernels.winograd import Form, Forms, blocks_of
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET
-from nnkit.backends.numba.schedule import ceil_div, round_up
 from nnkit.ir import Array, Node, Shape
+from nnkit.ir.sizes import ceil_div, round_up
 from nnkit.passes.matching import is_finite
 
 _PLAIN = Form(1, 1)

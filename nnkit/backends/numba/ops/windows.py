@@ -17,12 +17,13 @@ from nnkit.backends.numba.ops.operands import depth_of, is_convolution, window_o
 from nnkit.backends.numba.ops.panels import Panels, packed, panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
 from nnkit.backends.numba.ops.table import lowers, only_float32
-from nnkit.backends.numba.schedule import Schedule, ceil_div
+from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import Address, View, offsets
 from nnkit.ir import Array, Node, Shape
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import arg, cast
 from nnkit.ir.primitives.integer import BYTES
+from nnkit.ir.sizes import ceil_div
 from nnkit.ir.windows import Pads, spans
 
 _NARROW_GROUPS = (2, 4, 8)

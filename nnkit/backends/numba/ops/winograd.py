@@ -18,11 +18,12 @@ from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
 from nnkit.backends.numba.ops.operands import depth_of
 from nnkit.backends.numba.ops.panels import Panels, as_words, pack, packed, packed_constant, panels_for
 from nnkit.backends.numba.ops.tiling import Tiling, tables
-from nnkit.backends.numba.schedule import Schedule, ceil_div, laid_out, round_up
+from nnkit.backends.numba.schedule import Schedule, laid_out
 from nnkit.backends.numba.views import offsets
 from nnkit.ir import Array, Node, Value
 from nnkit.ir.dtypes import FLOAT32, INT32
 from nnkit.ir.precision import int16_steps
+from nnkit.ir.sizes import ceil_div, round_up
 
 _BYTES_A_CYCLE = 6
 """What one core fetches from beyond its own cache."""

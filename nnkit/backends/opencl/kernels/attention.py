@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.formulas import number
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, ceil_div, fill
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, fill
 from nnkit.backends.opencl.kernels.tensor import Index, Tensor, widest
 from nnkit.backends.opencl.kernels.tiles import WARP
 from nnkit.ir import Node
 from nnkit.ir.dtypes import FLOAT16, FLOAT32
+from nnkit.ir.sizes import ceil_div
 
 _START = """
     const int first = group % TILES * QUERIES, head = group / TILES % HEADS, batch = group / (TILES * HEADS);

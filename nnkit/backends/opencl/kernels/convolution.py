@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, ceil_div, fill
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, fill
 from nnkit.backends.opencl.kernels.product import Product
 from nnkit.backends.opencl.kernels.tensor import Index, Tensor, Weights, coordinate
 from nnkit.ir import Array
 from nnkit.ir.dtypes import FLOAT16, FLOAT32
+from nnkit.ir.sizes import round_up
 
 _UNFOLD = """
     const int first = item * WIDTH;
@@ -67,7 +68,7 @@ def _unfolding(job: Job) -> Iterator[Kernel]:
     (x, w), attrs = job.operands, job.node.attrs
     *rows, taps, channels, outputs = w.shape
     stored, width = (FLOAT16, 8) if attrs["precision"] == "float16" else (FLOAT32, 4)
-    terms, last = ceil_div(taps * channels, width) * width, x.axes[-1]
+    terms, last = round_up(taps * channels, width), x.axes[-1]
     wide = job.scratch((*x.shape[:-2], job.outputs[0].shape[-2], terms), stored)
     row = f"(uint)first / {math.prod(wide.shape[-2:])}"
     offset = x.offset([(row, range(last - 1)), ("along", [last - 1]), ("channel", [last])])

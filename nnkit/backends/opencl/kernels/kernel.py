@@ -16,6 +16,7 @@ from nnkit.backends.opencl.kernels.tensor import Index, Region, Tensor, widest
 from nnkit.ir import Node, Shape
 from nnkit.ir.dtypes import FLOAT32, DType
 from nnkit.ir.formula import Formula
+from nnkit.ir.sizes import ceil_div, round_up
 
 if TYPE_CHECKING:
     from nnkit.backends.opencl.kernels.tiles import Problem, Tile
@@ -26,15 +27,6 @@ def fill(template: str, **parts: object) -> str:
     constants = [f"{name} = {value:d}" for name, value in parts.items() if name.isupper()]
     text = string.Template(textwrap.dedent(template).strip()).substitute(parts)
     return f"enum {{ {', '.join(constants)} }};\n{text}" if constants else text
-
-
-def ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
-
-
-def power_of_two(size: int) -> int:
-    """The least that is no smaller."""
-    return 1 << max(size - 1, 0).bit_length()
 
 
 @dataclass(frozen=True)
@@ -126,7 +118,7 @@ class Job:
     def scratch(self, shape: Shape, stored: DType = FLOAT32) -> Tensor:
         """Numbers that pass from one of this node's kernels to the next."""
         offset = self.scratch_bytes
-        self.scratch_bytes += ceil_div(math.prod(shape) * stored.itemsize, ALIGNMENT) * ALIGNMENT
+        self.scratch_bytes += round_up(math.prod(shape) * stored.itemsize, ALIGNMENT)
         return Tensor.dense(f"scratch{offset}", Region("scratch", offset), stored, shape)
 
     def for_each(

@@ -13,8 +13,9 @@ from functools import cached_property
 from importlib import resources
 
 from nnkit.backends.opencl.discovery import Specs
-from nnkit.backends.opencl.kernels.kernel import Kernel, ceil_div
+from nnkit.backends.opencl.kernels.kernel import Kernel
 from nnkit.backends.opencl.kernels.tensor import Region, Tensor, Weights
+from nnkit.ir.sizes import ceil_div
 
 _RESIDENT = 1
 _MOST_TURNS = 4

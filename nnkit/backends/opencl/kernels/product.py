@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, ceil_div, fill
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, fill
 from nnkit.backends.opencl.kernels.maps import combine
 from nnkit.backends.opencl.kernels.tensor import Index, Tensor, Weights, widest
 from nnkit.backends.opencl.kernels.tiles import Problem, Tile
 from nnkit.ir import Array
 from nnkit.ir.dtypes import FLOAT16, FLOAT32, INT32
+from nnkit.ir.sizes import ceil_div
 
 _PRODUCT = """
     const int n0 = group % TILES_N * COLUMNS, m0 = group / TILES_N % TILES_M * ROWS;

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnkit.backends.opencl.kernels.formulas import number, spell
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, ceil_div, fill, power_of_two
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, fill
 from nnkit.backends.opencl.kernels.maps import combine
 from nnkit.backends.opencl.kernels.tensor import Index, Tensor, widest
 from nnkit.backends.opencl.kernels.tiles import WARP
 from nnkit.ir.dtypes import FLOAT32, DType, accumulator, extremes
+from nnkit.ir.sizes import ceil_div, power_of_two
 
 _START = """
     const int part = lane / PITCH % PARTS, split = group % SPLITS;

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nnkit.backends.opencl.discovery import Specs
-from nnkit.backends.opencl.kernels.kernel import ceil_div, power_of_two
 from nnkit.backends.opencl.kernels.launches import is_slight
+from nnkit.ir.sizes import ceil_div, power_of_two
 
 WARP = 32
 

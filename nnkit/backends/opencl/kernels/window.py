@@ -7,10 +7,11 @@ import math
 from collections.abc import Iterator
 
 from nnkit.backends.opencl.kernels.formulas import number, spell
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, ceil_div, fill
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, fill
 from nnkit.backends.opencl.kernels.tensor import Tensor, coordinate
 from nnkit.ir import Shape
 from nnkit.ir.dtypes import extremes
+from nnkit.ir.sizes import ceil_div
 
 _WINDOW = """
     const int channel = $channel * WIDTH, first = $run * RUN;

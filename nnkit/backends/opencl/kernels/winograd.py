@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, ceil_div, fill
+from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, fill
 from nnkit.backends.opencl.kernels.product import matrices
 from nnkit.backends.opencl.kernels.tensor import Tensor, Weights, coordinate, widest
 from nnkit.ir import Array
 from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.sizes import ceil_div
 
 # For the points 0, 1, -1, 2, -2 and infinity.
 _WEIGHTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24

@@ -7,8 +7,8 @@ from nnkit.frontends.onnx.attributes import check_choice, dtype_of
 from nnkit.frontends.onnx.heads import (
     attend,
     attend_in_stages,
-    counting,
     join_heads,
+    numbered,
     per_sequence,
     rotated,
     score_bias,
@@ -60,7 +60,7 @@ def attention(
         mask = g.with_rank(mask if mask.dtype == BOOL else g.cast(mask, dtype), 4)
         missing = 0 if mask.shape[3] == 1 else max(total - mask.shape[3], 0)
         masks.append(g.pad(mask, [(0, 0)] * 3 + [(0, missing)], False if mask.dtype == BOOL else -np.inf))
-    key, query = counting(g, total, -1), counting(g, length, -2)
+    key, query = numbered(total, -1), numbered(length, -2)
     if nonpad_kv_seqlen:
         masks.append(key < per_sequence(g, nonpad_kv_seqlen))
     if past_key:

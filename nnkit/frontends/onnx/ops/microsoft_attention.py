@@ -8,8 +8,8 @@ from nnkit.frontends.onnx.attributes import refuse
 from nnkit.frontends.onnx.heads import (
     attend,
     attend_in_stages,
-    counting,
     join_heads,
+    numbered,
     per_sequence,
     rotated,
     score_bias,
@@ -27,7 +27,7 @@ from nnkit.ir.primitive import require
 def _allowed_keys(g: Builder, mask: Value, batch: int, length: int, total: int) -> Value:
     """Where a padding mask, in any of its forms, lets a query see a key."""
     if mask.rank == 1:  # where each sequence ends, then perhaps where each starts
-        key, ends = counting(g, total, -1), per_sequence(g, g.slice(mask, {0: slice(batch)}))
+        key, ends = numbered(total, -1), per_sequence(g, g.slice(mask, {0: slice(batch)}))
         if mask.size == 2 * batch:
             return (key < ends) & (key >= per_sequence(g, g.slice(mask, {0: slice(batch, None)})))
         return key < ends
@@ -54,7 +54,7 @@ def _attend(
         allowed = _allowed_keys(g, padding, batch, length, total)
         masks.append(g.where(allowed, g.constant(0, q.dtype), mask_filter_value))
     if unidirectional and length > 1:
-        masks.append(counting(g, total, -1) <= counting(g, length, -2) + (total - length))
+        masks.append(numbered(total, -1) <= numbered(length, -2) + (total - length))
     return join_heads(g, g.attention(q, k, v, score_bias(g, masks, q.dtype), scale=scale or q.shape[3] ** -0.5))
 
 
@@ -152,7 +152,7 @@ def _cached(g: Builder, past: Value | None, new: Value, starts: Value, size: int
     batch, heads, length, depth = new.shape
     if size == length:
         return new
-    token = counting(g, size, -2) - starts
+    token = numbered(size, -2) - starts
     if length > 1:  # a lone token reaches its place by broadcasting
         firsts = g.constant(np.arange(batch * heads).reshape(batch, heads, 1, 1) * length, INT64)
         rows = g.reshape(firsts + g.clip(token, 0, length - 1), (batch, heads, size))
@@ -214,7 +214,7 @@ def group_query_attention(
 
     length, total, ends = q.shape[2], int(g.item(total_sequence_length)), per_sequence(g, seqlens_k) + 1
     starts = g.constant(0, INT64) if total == length else ends - length  # a first prompt is padded on the right
-    key, query = counting(g, total, -1), counting(g, length, -2) + starts
+    key, query = numbered(total, -1), numbered(length, -2) + starts
     require(not do_rotary or (cos and sin), "do_rotary needs cos_cache and sin_cache")
     if do_rotary and cos and sin:
         places = position_ids or g.reshape(query, (-1, length))

@@ -10,6 +10,7 @@ from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, DType, Value
 from nnkit.ir.primitive import require, with_size
+from nnkit.ir.sizes import ceil_div
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ class _Packing:
         return int(self.radix**self.group - 1).bit_length()
 
     def groups(self, codes: int) -> int:
-        return -(-codes // self.group)
+        return ceil_div(codes, self.group)
 
     def words(self, codes: int) -> int:
-        return -(-self.groups(codes) * self.width // (8 * self.word.itemsize))
+        return ceil_div(self.groups(codes) * self.width, 8 * self.word.itemsize)
 
 
 def _number(digits: Array, radix: int, places: int, count: int) -> Array:

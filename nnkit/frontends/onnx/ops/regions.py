@@ -14,6 +14,7 @@ from nnkit.ir.dtypes import BOOL, INT64, widened
 from nnkit.ir.limits import require_memory
 from nnkit.ir.primitive import require
 from nnkit.ir.primitives.movement import check_indices
+from nnkit.ir.sizes import power_of_two
 
 _MOST_SAMPLES = 1 << 16
 """Along one side of a box. Only a box far larger than any image needs more."""
@@ -143,11 +144,6 @@ def max_roi_pool(g: Builder, x: Value, rois: Value, *, pooled_shape: Shape, spat
     return g.host(max_roi_pool, [x, rois], [(x.dtype, shape)])[0]
 
 
-def _bucket(size: int) -> int:
-    """Counts differ from photo to photo. Rounded up to a power of two, they need only a few kernels."""
-    return 1 << max(size - 1, 0).bit_length()
-
-
 def _ranking(scores: Array, entrants: Array, *, places: int) -> Array:
     """For each class, its entrants from the best down, and then -1."""
     order = np.full((*scores.shape[:2], places), -1, INT64)
@@ -177,13 +173,14 @@ def non_max_suppression(
     most, overlap, least = given(max_output_boxes_per_class) or 0, given(iou_threshold) or 0, given(score_threshold)
     require(0 <= overlap <= 1, "iou_threshold must be between 0 and 1, not {}", overlap)
     entrants = g.full(scores.shape, True, BOOL) if least is None else g.map("lt", least, scores)
-    places = _bucket(int(np.count_nonzero(g.read(entrants), axis=-1).max(initial=0)))
+    # Counts differ from photo to photo. Rounded up, they need only a few plans.
+    places = power_of_two(int(np.count_nonzero(g.read(entrants), axis=-1).max(initial=0)))
     (order,) = g.host(bound(_ranking, places=places), [scores, entrants], [(INT64, (*scores.shape[:2], places))])
 
     a, b = g.split(g.transpose(boxes, (0, 2, 1)), (2, 2), 1)
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     corners = g.concat([g.map("min", a, b), g.map("max", a, b)], 1)
-    corners = g.pad(corners, ((0, 0), (0, 0), (0, _bucket(boxes.shape[1]) - boxes.shape[1])))
+    corners = g.pad(corners, ((0, 0), (0, 0), (0, power_of_two(boxes.shape[1]) - boxes.shape[1])))
     kept = g.read(g.emit("suppress", corners, order, most=min(max(most, 0), places), threshold=float(overlap)))
     selected = np.argwhere(kept).astype(INT64, order="C")
     selected[:, 2] = g.read(order)[kept]

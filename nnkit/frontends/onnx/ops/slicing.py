@@ -6,6 +6,7 @@ from nnkit.frontends.onnx.attributes import distinct_axes
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.primitive import require
+from nnkit.ir.sizes import ceil_div
 
 
 @onnx_op("Concat")
@@ -62,7 +63,7 @@ def split(
     if not lengths:
         size, count = x.shape[g.axis(axis, x.rank)], num_outputs or len(outputs)
         require(num_outputs or size % count == 0, "an axis of size {} does not split into {} equal parts", size, count)
-        most = -(-size // count)
+        most = ceil_div(size, count)
         lengths = [min(most, max(size - most * part, 0)) for part in range(count)]
     require(len(lengths) == len(outputs), "it makes {} parts, but lists {} outputs", len(lengths), len(outputs))
     return tuple(g.split(x, lengths, axis))
