@@ -8,6 +8,8 @@ import pytest
 
 from nnkit.backends.numba.codegen import library
 from nnkit.backends.numba.codegen.target import Target
+from nnkit.backends.numba.kernels.winograd import Form
+from nnkit.backends.numba.ops import tiling, winograd
 from nnkit.backends.numba.ops.formulas import unchanged
 from nnkit.backends.numba.ops.layers import Layer, Window
 from nnkit.backends.numba.ops.panels import panels_for
@@ -45,6 +47,46 @@ def test_sums_are_exact(check, x_type, w_type, computed):
 
     for x, w, window in SHAPES:  # noqa: B007
         assert check(build, computed_weights=computed == "everything")
+
+
+@pytest.fixture
+def winograd_in(monkeypatch):
+    """Has every convolution take these forms, even on a CPU that multiplies bytes."""
+
+    def force(*forms):
+        def cheapest(plain, *_):
+            *front, down, along = plain.axes
+            axes = [axis._replace(form=Form(*form)) for axis, form in zip((down, along), forms)]
+            return plain._replace(axes=(*front, *axes))
+
+        monkeypatch.setattr(tiling, "_cheapest", cheapest)
+        monkeypatch.setattr(winograd, "byte_operand", lambda target: None)
+
+    return force
+
+
+@pytest.mark.parametrize(("x_type", "w_type"), TYPES[:2])
+@pytest.mark.parametrize(
+    ("w", "forms"),
+    [((3, 3, 19, 21), [(4, 3), (4, 3)]), ((3, 7, 33, 70), [(2, 3), (3, 4)]), ((2, 5, 64, 16), [(5, 2), (1, 1)])],
+)
+def test_winograd_gives_exact_sums(check, winograd_in, w, forms, x_type, w_type):
+    def build(g):
+        operands = g.input(2, 9, 13, w[2], dtype=x_type), g.weights(*w, dtype=w_type)
+        return conv(g, *operands, g.input(1, dtype=x_type), g.weights(w[-1], dtype=w_type), pad=1)
+
+    winograd_in(*forms)
+    assert "Winograd" in check(build)[-1].kernel
+
+
+@pytest.mark.parametrize(("channels", "fits"), [(114, True), (115, False)])
+def test_winograd_leaves_sums_that_could_overflow_to_the_direct_method(check, winograd_in, channels, fits):
+    def build(g):
+        x, w = g.whole(1, 8, 8, channels, low=255, high=256, dtype=np.uint8), np.full((3, 3, channels, 9), -128)
+        return conv(g, x, g.constant(w, np.int8), g.constant([0], np.uint8), g.constant([0], np.int8))
+
+    winograd_in((4, 3), (4, 3))
+    assert ("Winograd" in check(build)[-1].kernel) == fits
 
 
 @pytest.mark.parametrize(("x", "w", "w_zero"), [(255, 127, 0), (255, -128, 0), (255, 127, -128), (0, -128, 127)])

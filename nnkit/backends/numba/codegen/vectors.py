@@ -78,7 +78,7 @@ class Reg:
         return self.code.call(f"llvm.{intrinsic}", self.dtype, self.lanes, self, *map(self.like, others))
 
     def fma(self, factor: Reg | float, addend: Reg | float) -> Reg:
-        return self.apply("fmuladd", factor, addend)
+        return self.apply("fmuladd", factor, addend) if self.dtype.kind == "f" else self * factor + addend
 
     def convert(self, instruction: str, dtype: DType) -> Reg:
         return self.code.emit(dtype, self.lanes, f"{instruction} {self} to {_type(dtype, self.lanes)}")

@@ -3,6 +3,7 @@ patch of m + r - 1 inputs, in as many products. Along two, F(4x4, 3x3) needs 36 
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
@@ -11,16 +12,15 @@ import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.kernels.dots import INT16
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
 from nnkit.backends.numba.kernels.maths import cast, minimum
 from nnkit.ir import Array
 from nnkit.ir.dtypes import FLOAT32, INT32
 
-A, B = 0.625, 1.5
-
-_POINTS = {1: (), 4: (1.0,), 6: (A, B)}
-"""By the size of the patch, the points besides 0 and infinity, each with both signs. A and B lose several times fewer
-bits than the usual 1 and 2."""
+_POINTS = {False: (0.625, 1.5), True: (1, 2)}
+"""Those of a patch of six, besides 0 and infinity, each with both signs. The first pair loses several times fewer bits
+than the usual 1 and 2, which keep whole numbers whole."""
 
 UNEVENNESS = 1e5
 """A patch with more than this many times the energy of its weakest window would drown that window in rounding."""
@@ -31,21 +31,34 @@ class Form(NamedTuple):
 
     tile: int
     window: int
+    exact: bool = False
+    """Whether it works on integers."""
 
     @property
     def patch(self) -> int:
         return self.tile + self.window - 1
 
     @property
+    def points(self) -> tuple[float, ...]:
+        return {1: (), 4: (1,), 6: _POINTS[self.exact]}[self.patch]
+
+    @property
     def block(self) -> int:
         """If the patch is cut into blocks of this size, every window covers one whole."""
         return (self.window + 1) // 2
 
+    def _signed_points(self) -> list[float]:
+        return [0, *[sign * point for point in self.points for sign in (1, -1)]]
+
+    def divisors(self) -> Array:
+        """What each place's product must be divided by."""
+        points = self._signed_points()
+        return np.array([*[math.prod(x - y for y in points if y != x) for x in points], 1][: self.patch])
+
     def weight_transform(self) -> Array:
-        signed = [sign * point for point in _POINTS[self.patch] for sign in (1, -1)]
-        powers = np.vander([0, *signed], self.window, increasing=True)
-        divisors = [np.prod([x - y for y in (0, *signed) if y != x]) for x in (0, *signed)]
-        return np.vstack([powers / np.c_[divisors], np.eye(self.window)[-1:]])[: self.patch]
+        """It also divides, unless it is exact."""
+        powers = np.vstack([np.vander(self._signed_points(), self.window, increasing=True), np.eye(self.window)[-1]])
+        return powers[: self.patch] if self.exact else powers[: self.patch] / np.c_[self.divisors()]
 
     def spread(self, d: Sequence[Reg]) -> list[Reg]:
         """The transform of the inputs."""
@@ -53,15 +66,16 @@ class Form(NamedTuple):
             return [d[0]]
         if self.patch == 4:
             return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
+        near, far = self.points
 
         def outer(a: Reg, b: Reg, c: Reg) -> Reg:
-            return a.fma((A * B) ** 2, b.fma(-(A * A + B * B), c))
+            return a.fma((near * far) ** 2, b.fma(-(near**2 + far**2), c))
 
         def pair(x: float, y: float) -> list[Reg]:
             even, odd = d[2].fma(-y * y, d[4]), d[1].fma(-y * y, d[3])
             return [odd.fma(x, even), odd.fma(-x, even)]
 
-        return [outer(*d[0::2]), *pair(A, B), *pair(B, A), outer(*d[1::2])]
+        return [outer(*d[0::2]), *pair(near, far), *pair(far, near), outer(*d[1::2])]
 
     def gather(self, m: Sequence[Reg]) -> list[Reg]:
         """The transform of the products: output n weighs each point's by its n-th power."""
@@ -71,7 +85,7 @@ class Form(NamedTuple):
 
         def output(n: int) -> Reg:
             total = m[0] if n == 0 else m[-1] if n == self.tile - 1 else None
-            for point, pair in zip(_POINTS[self.patch], pairs):
+            for point, pair in zip(self.points, pairs):
                 term, factor = pair[n % 2], point**n
                 total = term * factor if total is None else total + term if factor == 1 else term.fma(factor, total)
             assert total is not None
@@ -82,6 +96,17 @@ class Form(NamedTuple):
 
 Forms = tuple[Form, Form]
 """Down the columns, and along the rows."""
+
+
+def exact_scaling(forms: Forms) -> tuple[list[int], int]:
+    """A factor for each place, and a shift for the outputs, which divide in the arithmetic of int32.
+
+    An odd number has an inverse there. Only the powers of two are left over, and they cost the sums as many bits.
+    """
+    divisors = np.kron(*[form.divisors() for form in forms]).tolist()
+    common = math.lcm(*divisors)
+    shift = (common & -common).bit_length() - 1
+    return [common // divisor * pow(common >> shift, -1, 2**32) % 2**32 for divisor in divisors], shift
 
 
 def _both_ways(
@@ -121,6 +146,35 @@ class Input(NamedTuple):
     tile_step: Field
 
 
+def _find_pixels(code: Code, p: Input, tile: Reg, piece: Reg, pixels: Reg, places: int) -> None:
+    """Fills `pixels` with the address of each place of a patch."""
+    patch = p.patches + (tile * p.pieces + piece) * (8 * places)
+    for place in code.range(0, places):
+        offset = code.word(patch, place)
+        code.store(pixels + place * 8, (offset < 0).select(p.zeros, p.source + offset))
+
+
+def transform_integers(code: Code, p: Input, first: Reg, count: Reg, target: Reg, flags: Reg, *, forms: Forms) -> None:
+    """Of int16 that came from bytes, so that all fits. It reads and writes whole vectors, and flags nothing."""
+    places = forms[0].patch * forms[1].patch
+    pixels = code.buffer(8 * places)
+
+    def transform_vector(offset: Reg, start: Reg) -> None:
+        _both_ways(
+            forms,
+            Form.spread,
+            lambda place: code.load(code.word(pixels, place) + offset, INT16, lanes=2 * code.lanes),
+            lambda place, x: code.store(start + offset + p.place_step * place, x),
+        )
+
+    for index in code.range(0, count):
+        code.store(flags + index * 8, code.index(0))
+        for piece in code.range(0, p.pieces, never_empty=True):
+            _find_pixels(code, p, first + index, piece, pixels, places)
+            for offset in code.range(0, p.channels * 2, code.vector_bytes, never_empty=True):
+                transform_vector(offset, target + index * p.tile_step + piece * p.channels * 2)
+
+
 def transform_input(code: Code, p: Input, first: Reg, count: Reg, target: Reg, flags: Reg, *, forms: Forms) -> None:
     """Sets a tile's word in `flags` if it must be computed directly: its patch is not finite, or very uneven.
 
@@ -140,10 +194,7 @@ def transform_input(code: Code, p: Input, first: Reg, count: Reg, target: Reg, f
     for index in code.range(0, count):
         energy, weakest = [Variable(code.constant(0)) for _ in set(blocks)], Variable(code.constant(np.inf))
         for piece in code.range(0, p.pieces, never_empty=True):
-            patch = p.patches + ((first + index) * p.pieces + piece) * (8 * len(blocks))
-            for place in code.range(0, len(blocks)):
-                offset = code.word(patch, place)
-                code.store(pixels + place * 8, (offset < 0).select(p.zeros, p.source + offset))
+            _find_pixels(code, p, first + index, piece, pixels, len(blocks))
             for channel, mask in code.along(0, p.channels):
                 transform_vector(channel * 4, mask, target + index * p.tile_step + piece * p.channels * 4)
             with code.when(p.whole_pieces.equals(piece + 1)):
@@ -188,10 +239,13 @@ def transform_output(
     """One panel of `count` tiles, from products laid out as [tile, place, `pitch` vectors]."""
     size, places, outputs = code.vector_bytes, forms[0].patch * forms[1].patch, forms[0].tile * forms[1].tile
     masks = [None] * (vectors - 1) + [code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None]
+    exact = forms[0].exact
     results = code.buffer(outputs * vectors * size)
 
     def product(index: Reg, lane: Reg, place: int) -> Reg:
         address = source + index * (places * pitch * size) + lane + place * pitch * size
+        if exact:
+            return code.load(address, INT32) * exact_scaling(forms)[0][place]
         if not scaled:
             return code.load(address)
         row_step = code.broadcast(source + p.row_steps + index * 4 + p.most * (4 * place))
@@ -213,5 +267,6 @@ def transform_output(
                 starts, target = evaluate.starts(row), p.target + code.word(p.target_rows, row)
                 for v, mask in enumerate(masks):
                     at = column + v * code.lanes
-                    result = evaluate(starts, at, mask, code.load(results + (place * vectors + v) * size))
+                    total = code.load(results + (place * vectors + v) * size, INT32 if exact else FLOAT32)
+                    result = evaluate(starts, at, mask, total >> exact_scaling(forms)[1] if exact else total)
                     code.store(target + at * result.dtype.itemsize, result, mask)

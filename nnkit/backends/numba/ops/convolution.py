@@ -5,7 +5,7 @@ from nnkit.backends.numba.ops.direct import launch_direct
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
 from nnkit.backends.numba.ops.tiling import tiling_for
 from nnkit.backends.numba.ops.windows import is_depthwise, slide
-from nnkit.backends.numba.ops.winograd import winograd
+from nnkit.backends.numba.ops.winograd import exact_tiling, winograd
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Node, Shape, Value
 
@@ -31,6 +31,6 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
 def _conv(schedule: Schedule, node: Node) -> str:
     if is_depthwise(node):
         return slide(schedule, node)
-    if tiling := tiling_for(node):
+    if tiling := tiling_for(node) or exact_tiling(schedule, node):
         return winograd(schedule, node, tiling)
     return launch_direct(schedule, node)

@@ -3,6 +3,7 @@
 - With constant weights, on a CPU that multiplies bytes, the tile reads the source as it is. Its zero point times each
   column's sum of weights is taken off afterwards, along with the bias.
 - Otherwise both operands become int16, less their zero points. Weights that still fit bytes are widened in the tile.
+- In int16, Winograd's method is exact too, and pays where the CPU multiplies no bytes.
 - A depthwise convolution has no channels to sum over, so it runs on floats, which hold its short sums exactly.
 """
 
@@ -11,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.backends.numba.kernels.dots import INT8, INT16, byte_operand
+from nnkit.backends.numba.kernels.winograd import exact_scaling
 from nnkit.backends.numba.ops.elementwise import apply_formula, copy, inside_border
 from nnkit.backends.numba.ops.formulas import Expression, following
 from nnkit.backends.numba.ops.operands import Operands, depth_of, origins_in, padded_like, pads_of, window_in
 from nnkit.backends.numba.ops.panels import Panels, as_words, pack, packed_constant, packed_view
 from nnkit.backends.numba.ops.requantisation import from_float_sums, from_sums
+from nnkit.backends.numba.ops.tiling import Tiling
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Array, DType, Node, Shape, Value
@@ -140,6 +143,27 @@ def _paired(schedule: Schedule, runs: View) -> View:
     if length % 2:
         apply_formula(schedule, low, [runs.cut(1, length - 1, length)], words.cut(1, whole, whole + 1))
     return words
+
+
+def winograd_weights(node: Node, tiling: Tiling, panels: Panels) -> Array | None:
+    """Transformed and packed, unless they would overflow int16, or some input's sums the bits that are left."""
+
+    def transformed() -> Array | None:
+        centred, (_, shift) = _centred(node), exact_scaling(tiling.forms)
+        matrices = tiling.weights(centred.astype(FLOAT32)).reshape(tiling.places, -1, panels.columns)
+        largest = 255 * int(np.abs(centred).reshape(-1, panels.columns).sum(0, np.int64).max())
+        fits = largest < 2 ** (31 - shift) and np.abs(matrices).max() <= extremes(INT16)[1]
+        return pack(as_words(matrices.astype(INT16)), panels) if fits else None
+
+    return node.inputs[1].derive((tiling.forms, panels, node.inputs[3].key), transformed)
+
+
+def winograd_source(schedule: Schedule, node: Node) -> View:
+    """The input less its zero point, with room to read a whole vector at any pixel."""
+    x = node.inputs[0]
+    room = schedule.temporary((x.size + 2 * schedule.target.lanes,), INT16)
+    _centre(schedule, schedule.view(x), node.inputs[2], centred := room.reshaped(*x.shape))
+    return centred
 
 
 def fits_floats(node: Node) -> bool:

@@ -124,7 +124,7 @@ class Tiling(NamedTuple):
         return (both_ways @ windows.reshape(len(windows), -1)).reshape(1, -1, w.shape[-1])
 
     def __str__(self) -> str:
-        tile, window = ("x".join(map(str, sizes)) for sizes in zip(*self.forms))
+        tile, window = ("x".join(map(str, sizes)) for sizes in list(zip(*self.forms))[:2])
         return f"F({tile}, {window}){f' on {self.pieces} pieces' * (self.pieces > 1)}"
 
 
@@ -168,19 +168,28 @@ def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: boo
     return best if best and (forced or costs[best] < 0.88 * plain.cost(inputs, outputs, groups)) else None
 
 
-def tiling_for(node: Node) -> Tiling | None:
-    """`None` if the convolution is better, or only, computed directly."""
+def _best(node: Node, forced: bool) -> Tiling | None:
     attrs, w = node.attrs, node.inputs[1]
-    if node.op != "conv" or not w.constant:
-        return None
     (*window, inputs, outputs), groups = w.shape, attrs["groups"]
-    if max(window[-2:]) < 2 or (groups > 1 and inputs < _NARROWEST):
-        return None
-    if attrs["algorithm"] == "direct" or (attrs["algorithm"] == "auto" and attrs["precision"] != "float32"):
+    if not w.constant or max(window[-2:]) < 2 or (groups > 1 and inputs < _NARROWEST):
         return None
     images, *space, _ = node.output.shape
     sizes = zip(space, window, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
     plain = Tiling((Axis(_PLAIN, images, 1, 1, 1, 0), *[Axis(_PLAIN, *axis) for axis in sizes]))
-    best = _cheapest(plain, inputs, outputs // groups, groups, attrs["algorithm"] == "winograd")
+    return _cheapest(plain, inputs, outputs // groups, groups, forced)
+
+
+def tiling_for(node: Node) -> Tiling | None:
+    """`None` if a float convolution is better, or only, computed directly."""
+    algorithm = node.attrs["algorithm"] if node.op == "conv" else "direct"
+    if algorithm == "direct" or (algorithm == "auto" and node.attrs["precision"] != "float32"):
+        return None
+    best = _best(node, algorithm == "winograd")
     # A weight that is not finite would spread over its whole window.
-    return best if best and is_finite(w) else None
+    return best if best and is_finite(node.inputs[1]) else None
+
+
+def exact_tiling_for(node: Node) -> Tiling | None:
+    """The same for an integer convolution, whatever its weights' values."""
+    best = _best(node, False) if node.attrs["groups"] == 1 and node.inputs[3].constant else None
+    return best and Tiling(tuple([axis._replace(form=axis.form._replace(exact=True)) for axis in best.axes]))

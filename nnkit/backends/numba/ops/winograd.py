@@ -3,25 +3,27 @@
 import itertools
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Closure, Field, driver, microkernel
 from nnkit.backends.numba.drivers import winograd as drivers
 from nnkit.backends.numba.kernels import winograd as kernels
-from nnkit.backends.numba.kernels.dots import INT16
+from nnkit.backends.numba.kernels.dots import INT16, byte_operand, sum_dtype
 from nnkit.backends.numba.kernels.movement import Steps, copy
 from nnkit.backends.numba.kernels.narrowing import Narrow, narrow_scratch
-from nnkit.backends.numba.ops import narrowing
-from nnkit.backends.numba.ops.formulas import Bound, epilogue, unchanged
+from nnkit.backends.numba.ops import integer, narrowing
+from nnkit.backends.numba.ops.formulas import Bound, bind, following, unchanged
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
 from nnkit.backends.numba.ops.operands import depth_of
 from nnkit.backends.numba.ops.panels import Panels, as_words, pack, packed, packed_constant, panels_for
-from nnkit.backends.numba.ops.tiling import Tiling, tables
+from nnkit.backends.numba.ops.requantisation import shortened
+from nnkit.backends.numba.ops.tiling import Tiling, exact_tiling_for, tables
 from nnkit.backends.numba.schedule import Schedule, laid_out
-from nnkit.backends.numba.views import offsets
+from nnkit.backends.numba.views import View, offsets
 from nnkit.ir import Array, Node, Value
-from nnkit.ir.dtypes import FLOAT32, INT32
+from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.precision import int16_steps
 from nnkit.ir.sizes import ceil_div, round_up
 
@@ -97,22 +99,46 @@ def _redo(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels, bound:
     return driver(drivers.redo, record)
 
 
-def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
-    x, w, target = schedule.view(node.inputs[0]), node.inputs[1], schedule.view(node.output)
-    inputs, outputs, tiles, places, forms = x.shape[-1], w.shape[-1], tiling.tiles, tiling.places, tiling.forms
-    patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
-    depth, bound = tiling.pieces * inputs, epilogue(schedule, node)
-    panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
+def exact_tiling(schedule: Schedule, node: Node) -> Tiling | None:
+    """For an integer convolution that is best, and safely, computed in this way."""
+    tiling = exact_tiling_for(node) if integer.applies(node) and not byte_operand(schedule.target) else None
+    panels = panels_for(schedule.target, node.output.shape[-1])
+    return tiling if tiling and integer.winograd_weights(node, tiling, panels) is not None else None
 
-    narrow = node.attrs["precision"] == "int16" and narrowing.applies(node)
+
+class _Arithmetic(NamedTuple):
+    source: View
+    window: Window
+    """Of the products."""
     weights: Field
-    column_steps: Field
-    if narrow:
-        weights, column_steps = _int16_weights(w, tiling, panels)
-        window, sums = Window((depth,), (2,), INT16), unchanged(INT32)
-    else:
-        weights, column_steps = packed_constant(w, panels, forms, tiling.weights).address, 0
-        window, sums = Window((tiling.pieces, w.shape[-2]), (inputs * 4, 4)), unchanged(FLOAT32)
+    epilogue: Bound
+    column_steps: Array | None = None
+    """If the transformed floats are rounded to int16."""
+
+
+def _arithmetic(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels) -> _Arithmetic:
+    x, w, (formula, operands) = schedule.view(node.inputs[0]), node.inputs[1], following(schedule, node)
+    shorts = Window((tiling.pieces * x.shape[-1],), (2,), INT16)
+    if integer.applies(node):
+        source, weights = integer.winograd_source(schedule, node), integer.winograd_weights(node, tiling, panels)
+        return _Arithmetic(source, shorts, weights, bind(shortened(formula), operands))
+    if node.attrs["precision"] == "int16" and narrowing.applies(node):
+        rounded, column_steps = _int16_weights(w, tiling, panels)
+        return _Arithmetic(x, shorts, rounded, bind(formula, operands), column_steps)
+    floats = Window((tiling.pieces, w.shape[-2]), (x.shape[-1] * 4, 4))
+    address = packed_constant(w, panels, tiling.forms, tiling.weights).address
+    return _Arithmetic(x, floats, address, bind(formula, operands))
+
+
+def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
+    w, target = node.inputs[1], schedule.view(node.output)
+    tiles, places, forms = tiling.tiles, tiling.places, tiling.forms
+    inputs, outputs, exact = node.inputs[0].shape[-1], w.shape[-1], integer.applies(node)
+    panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
+    x, window, weights, bound, column_steps = _arithmetic(schedule, node, tiling, panels)
+    patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
+    depth, narrow, sums = tiling.pieces * inputs, column_steps is not None, unchanged(sum_dtype(window.dtype))
+
     multiply = Layer(
         schedule.target, "product", panels, window, sums.bound, group_step=w.shape[-2] * 4, panel_target=True
     )
@@ -121,7 +147,8 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
     blocks, groups = _division(tiles, places, words, panels, multiply.height, schedule.threads_for(cycles))
     span, most, run = ceil_div(panels.count, groups), ceil_div(tiles, blocks), forms[1].tile
 
-    tile_bytes, panel_bytes = round_up(depth + -inputs % panels.lanes, panels.lanes) * 4, panels.width * 4
+    item, panel_bytes = x.dtype.itemsize, panels.width * 4
+    tile_bytes = round_up(depth * item + -inputs * item % (4 * panels.lanes), 4 * panels.lanes)
     place_step = _odd_lines(most * tile_bytes)
     at_inputs, at_rounded, at_steps, at_products, at_rest, scratch = laid_out(
         8 * most,
@@ -133,7 +160,7 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
     )
     origins = offsets((places, most), (place_step, tile_bytes))
     rounding = Narrow(at_inputs, origins, (0,), 1, depth, at_rounded, words * 4, at_steps)
-    steps = at_steps - at_products, most, column_steps
+    steps = at_steps - at_products, most, column_steps if narrow else 0
     transform_outputs = [
         microkernel(
             kernels.transform_output,
@@ -147,13 +174,14 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
         for size, shape in panels.variants(schedule.target)
     ]
     sizes = inputs, tiling.pieces, tiling.whole_pieces, place_step, tile_bytes
-    source = kernels.Input(x.address, patches, counted, np.zeros(inputs, FLOAT32), *sizes)
+    source = kernels.Input(x.address, patches, counted, np.zeros(inputs + panels.lanes, FLOAT32), *sizes)
+    transform_input = kernels.transform_integers if exact else kernels.transform_input
     record = drivers.Winograd(
-        transform_input=microkernel(kernels.transform_input, source, forms=forms),
+        transform_input=microkernel(transform_input, source, forms=forms),
         narrow=microkernel(narrow_scratch, rounding) if narrow else 0,
         multiply=multiply.closure,
         transform_outputs=tuple(transform_outputs),
-        redo=_redo(schedule, node, tiling, panels, bound),
+        redo=0 if exact else _redo(schedule, node, tiling, panels, bound),
         weights=weights,
         places=places,
         place_weights=multiply.taps.depth * panel_bytes,
