@@ -21,6 +21,7 @@ _TANH_NUMERATOR = (1.335463587e-08, 2.060906155e-05, 0.003495586749, 0.133810244
 _TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.4671434002, 1)
 _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_LEAST_EXPONENT = -86.6
 _ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
 # The first 174 bits of 1 / 2pi, as parts of 29.
 _TURNS = [
@@ -55,39 +56,38 @@ def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     return total
 
 
-def _exp_parts(x: Reg) -> tuple[Reg, Reg]:
-    """A whole n, and q with exp(x) = 2^n * (1 + q), both in float32."""
-    n = cast(x, FLOAT32).fma(1 / math.log(2), _ROUNDER) - _ROUNDER
-    steps = cast(n, x.dtype)
-    r = cast(steps.fma(-_LN2_LOW, steps.fma(-_LN2_HIGH, x)), FLOAT32)
-    return n, r * _polynomial(r, (*_EXP, 1))
+def _exponent(x: Reg, factor: float, bias: int) -> tuple[Reg, Reg]:
+    """The whole n nearest to x * factor, and 2^(n + bias - 127). The sum that rounds has that power's exponent bits."""
+    rounded = x.fma(factor, _ROUNDER + bias)
+    return rounded - (_ROUNDER + bias), (rounded.view(INT32) << 23).view(FLOAT32)
 
 
-def _scaled(x: Reg, n: Reg) -> Reg:
-    """x * 2^n."""
-    if x.code.target.name == "avx512":
-        return x.code.call("llvm.x86.avx512.mask.scalef.ps.512", FLOAT32, x.lanes, x, n, x, "i16 -1", "i32 4")
-    whole = (n + _ROUNDER).view(INT32) - int(np.float32(_ROUNDER).view(INT32))
-    half = whole >> 1  # in two steps, since 2^n itself may be out of range
-    return x * ((half + 127) << 23).view(FLOAT32) * ((whole - half + 127) << 23).view(FLOAT32)
+def _expm1_of_rest(x: Reg, n: Reg) -> Reg:
+    """exp(x) / 2^n - 1, in float32."""
+    r = cast(n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x)), FLOAT32)
+    return r * _polynomial(r, (*_EXP, 1))
 
 
 def exp(x: Reg, *, at_most_zero: bool = False) -> Reg:
-    """Results too small for a normal float are zero: making a subnormal one costs a hundred cycles."""
-    n, q = _exp_parts(maximum(x, -87) if at_most_zero else _clamp(x, -87, 89))
-    return (x < -87).select(0, _scaled(q + 1, n))
+    """Results near or below the least normal float are zero: making a subnormal one costs a hundred cycles."""
+    near = maximum(x, _LEAST_EXPONENT) if at_most_zero else _clamp(x, _LEAST_EXPONENT, 89)
+    n, power = _exponent(near, 1 / math.log(2), 127 if at_most_zero else 126)  # 2^128 is out of range, but not its half
+    q = _expm1_of_rest(near, n)
+    return (x < _LEAST_EXPONENT).select(0, q.fma(power, power) if at_most_zero else q.fma(2, 2) * power)
 
 
 def _expm1(x: Reg) -> Reg:
-    n, q = _exp_parts(_clamp(x, -87, 89))
-    return n.equals(0).select(q, _scaled(q + 1, n) - 1)
+    near = _clamp(x, _LEAST_EXPONENT, 89)
+    n, half_power = _exponent(near, 1 / math.log(2), 126)
+    q = _expm1_of_rest(near, n)
+    return n.equals(0).select(q, q.fma(2, 2) * half_power - 1)
 
 
 def _sigmoid(x: Reg) -> Reg:
     y = _clamp(x, -89, 30)
-    n = y.fma(-1 / math.log(2), _ROUNDER) - _ROUNDER
+    n, power = _exponent(y, -1 / math.log(2), 127)  # an infinity at the lower end, which gives zero
     r = n.fma(math.log(2), y)  # one step is exact enough, wherever the result is not tiny
-    return 1 / (_scaled(_polynomial(r, [c * (-1) ** (5 - power) for power, c in enumerate((*_EXP, 1, 1))]), n) + 1)
+    return 1 / _polynomial(r, [c * (-1) ** (5 - degree) for degree, c in enumerate((*_EXP, 1, 1))]).fma(power, 1)
 
 
 def _log_parts(x: Reg) -> tuple[Reg, Reg]:
@@ -119,8 +119,12 @@ def _pow(x: Reg, y: Reg) -> Reg:
     size = _abs(x)
     n, m = (cast(part, FLOAT64) for part in _log_parts(size))
     log = _log_or_limit(cast(size, FLOAT64), _log_near_one(m, 7, n * math.log(2)))
-    n, q = _exp_parts(_clamp(log * cast(y, FLOAT64), -110, 89))
-    result = (size.equals(1) & y.equals(y)).select(1, _scaled(q + 1, n))
+    product = _clamp(log * cast(y, FLOAT64), -110, 89)
+    # Two powers of two reach the subnormal numbers too.
+    first, low = _exponent(cast(product, FLOAT32), 0.5 / math.log(2), 127)
+    second, high = _exponent(cast(product, FLOAT32) - first * math.log(2), 1 / math.log(2), 127)
+    result = (_expm1_of_rest(product, cast(first + second, FLOAT64)) + 1) * low * high
+    result = (size.equals(1) & y.equals(y)).select(1, result)
     whole, even = (each.equals(each.apply("floor")) for each in (y, y * 0.5))
     signed = (whole & ~even).select(result.apply("copysign", x), result)
     return (y.equals(0) | x.equals(1)).select(1, ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed))
