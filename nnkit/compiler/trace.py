@@ -6,6 +6,7 @@ from nnkit.compiler.directives import Directives
 from nnkit.compiler.stretches import Stretch
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, leaves, map_leaves
 from nnkit.ir import Graph, Value
+from nnkit.ir.builder import Draws
 from nnkit.ir.graph import SMALL
 from nnkit.ir.recorder import Recorder, TraceBreak
 
@@ -22,8 +23,11 @@ class Trace:
     `incoming` is what the stretch reads: its constants are taken as such, and the rest become the graph's inputs.
     """
 
-    def __init__(self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives, folds: Folds) -> None:
+    def __init__(
+        self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives, folds: Folds, draws: Draws
+    ) -> None:
         self._g = Recorder()
+        self._g.draws = draws
         self._directives, self._folds = directives, folds
         self.incoming = dict(zip(stretch.reads, map(_placeholders, incoming, stretch.reads)))
         self._scope: dict[str, Datum] = {**stretch.initializers, **self.incoming}

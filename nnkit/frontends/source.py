@@ -50,10 +50,10 @@ class SourceNode:
 
     @property
     def meaning(self) -> Hashable:
-        """Equal for two nodes of a model that do the same to their inputs."""
+        """Equal for two nodes of a model that do the same to their inputs. One with a seed has a series of its own."""
         if self._meaning is None:
             attrs = [(key, _spelling(value)) for key, value in self.attrs.items() if key != "outputs"]
-            self._meaning = self.function, *attrs, tuple(map(bool, self.outputs))
+            self._meaning = self.function, *attrs, tuple(map(bool, self.outputs)), "seed" in self.attrs and self.name
         return self._meaning
 
     @property

@@ -22,6 +22,9 @@ from nnkit.ir.primitive import PRIMITIVES, Type, require
 
 Operand = Value | float
 
+type Draws = dict[tuple[str, ...], int]
+"""How often each source node has drawn random numbers. All the builders of a session share one."""
+
 
 class Builder(ABC):
     """Use it in a `with` block, inside which the operators of `Value` (`+`, `*`, `@`, `<`, ...) add to it."""
@@ -33,6 +36,7 @@ class Builder(ABC):
         self.placement: Placement | None = None
         self.precision = "float32"
         self.algorithm = "auto"
+        self.draws: Draws = {}
         self._tokens: list[Token[Builder]] = []
 
     def __enter__(self) -> Self:

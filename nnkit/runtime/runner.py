@@ -25,6 +25,7 @@ from nnkit.config import Config
 from nnkit.errors import Error
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.ir import Value
+from nnkit.ir.builder import Draws
 from nnkit.ir.collector import collector_paused
 from nnkit.locks import fork_safe_lock
 from nnkit.runtime.dispatch import Dispatcher
@@ -53,8 +54,8 @@ Signatures = tuple[Hashable, ...]
 class Context:
     """What all the graphs of one session share."""
 
-    def __init__(self, graph: SourceGraph, config: Config) -> None:
-        self.config = config
+    def __init__(self, graph: SourceGraph, config: Config, draws: Draws) -> None:
+        self.config, self.draws = config, draws
         self.directives = Directives(graph, config)
         self.backends = None if config.disable_compile else Backends(config)
         self.dispatch: Dispatch = on_numpy
@@ -245,7 +246,7 @@ class Runner:
         return self._own_plan(part, incoming).stage
 
     def _trace(self, part: Part, incoming: Sequence[Datum]) -> Trace:
-        return Trace(part.stretch, incoming, self.context.directives, self.context.folds)
+        return Trace(part.stretch, incoming, self.context.directives, self.context.folds, self.context.draws)
 
     def preview(self, arguments: Mapping[str, Datum]) -> Trace:
         """The trace of all that needs no data, without compiling it."""
@@ -282,6 +283,7 @@ class Runner:
 
         scope.update(stretch.initializers)
         with Interpreter(context.dispatch, record) as g:
+            g.draws = context.draws
             for node in stretch.nodes:
                 context.directives.stamp(g, node)
                 g.log, g.saw_data = record.log_for(node), False

@@ -17,6 +17,7 @@ from nnkit.frontends.loading import load
 from nnkit.frontends.model import Model, TensorSpec
 from nnkit.frontends.source import Datum, leaves, map_leaves
 from nnkit.ir import Array, Value
+from nnkit.ir.builder import Draws
 from nnkit.ir.rewrite import Pass
 from nnkit.runtime.feeds import check_feeds, to_datum
 from nnkit.runtime.interpreter import INTERPRETED
@@ -61,8 +62,8 @@ class Session(Shown):
                 registry.factory(id)  # a misspelt backend is an error even where none is used
         self.model, self.config = model, config
         self._trace_file = config.trace_file
-        self._context = Context(model.graph, config)
         self._state = State(model)
+        self._context = Context(model.graph, config, self._state.draws)
         self._runners: dict[frozenset[str], Runner] = {}
         self._latest: Record | Plan | None = None
         self._shortcut: Shortcut = no_shortcut
@@ -83,7 +84,7 @@ class Session(Shown):
         """The model's outputs, by name, in its order. A lone input needs no dict.
 
         `fetch` adds tensors of the source model to them. `override` replaces such tensors with the caller's own.
-        Without `advance`, a model that has variable tensors keeps them as they were.
+        Without `advance`, variable tensors and seeded random series stay where they were.
         """
         if fetch is None:
             try:
@@ -106,7 +107,7 @@ class Session(Shown):
         return results
 
     def reset_state(self) -> None:
-        """Returns the model's variable tensors, which each `run` carries on from, to their first values."""
+        """Returns variable tensors and seeded random series, which each `run` carries on from, to their start."""
         self._state.reset()
 
     def variant(self, model: Model, config: Config) -> Session:
@@ -136,11 +137,15 @@ class Session(Shown):
         given = frozenset(arguments.keys() - graph.inputs)
         if self._trace_file and record.timings is None:
             record.timings = Timings()
+        drawn = self._state.draws.copy()
         try:
             runner = self._runner(given)
             outputs = runner.run(arguments, record)
         except MemoryError as error:
             raise _out_of_memory(error) from error
+        finally:
+            if not advance:
+                self._state.rewind(drawn)
         for name in record.wanted:
             if name in arguments or name in graph.initializers:
                 datum = arguments[name] if name in arguments else graph.initializers[name]
@@ -245,17 +250,18 @@ class Session(Shown):
         return {spec.name: to_datum(spec, override[spec.name]) for spec in specs}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.model, self.config, self._token, self._state.values)
+        return _unpickled, (self.model, self.config, self._token, self._state.values, self._state.draws)
 
     def __repr__(self) -> str:
         return f"<Session of {self.model.name} with {self.config}>"
 
 
-def _unpickled(model: Model, config: Config, token: str, state: dict[str, Datum]) -> Session:
-    if not model.state:
+def _unpickled(model: Model, config: Config, token: str, state: dict[str, Datum], draws: Draws) -> Session:
+    if not (model.state or draws):
         return arrive(token, model, lambda: Session(model, config, token))
     session = Session(model, config, token)  # each copy carries on from the state that it was pickled in
     session._state.values = state
+    session._state.rewind(draws)
     return session
 
 

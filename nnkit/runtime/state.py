@@ -1,4 +1,4 @@
-"""What a model with variable tensors remembers from one run to the next."""
+"""What a session remembers from one run to the next: variable tensors, and how far each random series has got."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from nnkit.frontends.model import Model
 from nnkit.frontends.source import Datum, leaves, map_leaves
 from nnkit.ir import Array, Value
+from nnkit.ir.builder import Draws
 from nnkit.locks import fork_safe_lock
 from nnkit.runtime.interpreter import computed
 
@@ -28,15 +29,21 @@ class State:
         self.lock: AbstractContextManager[Any] = fork_safe_lock() if model.state else nullcontext()
         """Held for a whole run that advances the state, so that none is lost."""
         self.values: dict[str, Datum] = {}
+        self.draws: Draws = {}
         self.reset()
 
     def reset(self) -> None:
         with self.lock:
             self.values = {name: computed(self._model.graph.initializers[name]) for name in self._model.state}
+            self.draws.clear()
 
     def adopt(self, other: State) -> None:
         with other.lock:
             self.values = {name: _copy(map_leaves(lambda v: v.data, datum)) for name, datum in other.values.items()}
+            self.draws.update(other.draws)
+
+    def rewind(self, draws: Draws) -> None:
+        self.draws.update(dict.fromkeys(self.draws, 0) | draws)
 
     def take(self, outputs: dict[str, Any], *, advance: bool) -> dict[str, Any]:
         """From all of a run's outputs to those that the caller gets."""

@@ -1,9 +1,8 @@
 """Dropout, which does nothing unless a model asks for training."""
 
-import numpy as np
-
+from nnkit.frontends.onnx.ops.randomness import draw
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Array, Builder, Value
+from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import BOOL, accumulator
 from nnkit.ir.primitive import require
 
@@ -14,14 +13,9 @@ def dropout(
 ) -> tuple[Value, Value]:
     if not (training_mode and g.item(training_mode)):
         return x, g.full(x.shape, True, BOOL)
-    share, shape = float(g.item(ratio)) if ratio else 0.5, x.shape
+    share = float(g.item(ratio)) if ratio else 0.5
     require(0 <= share < 1, "the ratio must be at least 0 and less than 1, not {}", share)
-
-    def dropout_mask() -> Array:
-        # ONNX's own cases fix the generator: with a seed, they expect the draws of numpy's Mersenne Twister.
-        return np.asarray(np.random.RandomState(None if seed is None else seed % 2**32).random_sample(shape) >= share)
-
-    (kept,) = g.host(dropout_mask, [], [(BOOL, shape)], pure=False)
+    kept = draw(g, "uniform", x.shape, seed) >= share
     return g.cast(g.where(kept, g.cast(x, accumulator(x.dtype)) / (1 - share), 0), x.dtype), kept
 
 

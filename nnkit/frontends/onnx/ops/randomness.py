@@ -1,43 +1,46 @@
-"""Ops that draw random numbers. A node with a seed draws the same ones in every run, compiled or interpreted."""
+"""Ops that draw random numbers. A node with a seed draws the same series in every session, compiled or interpreted."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.attributes import dtype_of
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Array, Builder, DType, Shape, Value
+from nnkit.ir import Array, Builder, DType, Value
 from nnkit.ir.dtypes import FLOAT64, accumulator, is_float
 from nnkit.ir.primitive import require
 
 
-def _source(seed: float | None) -> np.random.Generator | np.random.RandomState:
-    """numpy promises that a `RandomState` gives the same numbers in every release."""
+def _generator(seed: float | None, turn: int) -> np.random.Generator | np.random.RandomState:
+    """numpy promises that a `RandomState` gives the same numbers in every release, and ONNX's own cases expect those
+    of a whole seed from a node's first turn."""
     if seed is None:
         return np.random.default_rng()
-    return np.random.RandomState(int(seed) % 2**32 if seed % 1 == 0 else np.array([seed], FLOAT64).view(np.uint32))
+    if seed % 1 == 0 and not turn:
+        return np.random.RandomState(int(seed) % 2**32)
+    return np.random.RandomState(np.array([seed, turn], FLOAT64).view(np.uint32))
 
 
-def _uniform(*, shape: Shape, seed: float | None) -> Array:
-    return _source(seed).random(shape)
-
-
-def _normal(*, shape: Shape, seed: float | None) -> Array:
-    return _source(seed).standard_normal(shape)
-
-
-def _draw(g: Builder, distribution: Any, shape: Sequence[int], seed: float | None, dtype: DType = FLOAT64) -> Value:
+def draw(g: Builder, distribution: str, shape: Sequence[int], seed: float | None, dtype: DType = FLOAT64) -> Value:
+    """From the "uniform" or "normal" distribution, anew in each run and each turn of a loop."""
     require(min(shape, default=0) >= 0, "shape {} has a negative size", shape)
     require(is_float(dtype), "random numbers must be floats, not {}", dtype)
-    return g.host(bound(distribution, shape=tuple(shape), seed=seed), [], [(dtype, tuple(shape))], pure=False)[0]
+    draws, node, size = g.draws, g.sources, tuple(shape)
+
+    def next_numbers() -> Array:
+        turn = draws.get(node, 0)
+        if seed is not None:
+            draws[node] = turn + 1
+        return np.asarray(getattr(_generator(seed, turn), distribution)(size=size))
+
+    next_numbers.__name__ = distribution
+    return g.host(next_numbers, [], [(dtype, size)], pure=False)[0]
 
 
 def uniform(
     g: Builder, shape: Sequence[int], dtype: DType, *, low: float = 0, high: float = 1, seed: float | None = None
 ) -> Value:
-    y = g.cast(_draw(g, _uniform, shape, seed, accumulator(dtype)) * (high - low) + low, dtype)
+    y = g.cast(draw(g, "uniform", shape, seed, accumulator(dtype)) * (high - low) + low, dtype)
     # Rounding must not reach the upper bound, which is no part of the range.
     return g.clip(y, None, float(np.nextafter(dtype.type(high), dtype.type(low)))) if low < high else y
 
@@ -45,7 +48,7 @@ def uniform(
 def normal(
     g: Builder, shape: Sequence[int], dtype: DType, *, mean: float = 0, scale: float = 1, seed: float | None = None
 ) -> Value:
-    return g.cast(_draw(g, _normal, shape, seed, accumulator(dtype)) * scale + mean, dtype)
+    return g.cast(draw(g, "normal", shape, seed, accumulator(dtype)) * scale + mean, dtype)
 
 
 @onnx_op("RandomUniform")
@@ -70,7 +73,7 @@ def random_normal_like(g: Builder, x: Value, *, dtype: int = 0, **attrs: float) 
 
 @onnx_op("Bernoulli")
 def bernoulli(g: Builder, p: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
-    return g.cast(_draw(g, _uniform, p.shape, seed) < g.cast(p, FLOAT64), dtype_of(dtype) if dtype else p.dtype)
+    return g.cast(draw(g, "uniform", p.shape, seed) < g.cast(p, FLOAT64), dtype_of(dtype) if dtype else p.dtype)
 
 
 def _multinomial(logits: Array, draws: Array) -> Array:
@@ -82,5 +85,5 @@ def _multinomial(logits: Array, draws: Array) -> Array:
 @onnx_op("Multinomial")
 def multinomial(g: Builder, logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
     require(logits.rank == 2 and logits.shape[1], "{} must have shape (batch, classes)", logits)
-    draws = _draw(g, _uniform, (logits.shape[0], sample_size), seed)
+    draws = draw(g, "uniform", (logits.shape[0], sample_size), seed)
     return g.host(_multinomial, [g.cast(logits, FLOAT64), draws], [(dtype_of(dtype), draws.shape)])[0]

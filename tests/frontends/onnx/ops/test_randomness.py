@@ -1,8 +1,12 @@
+import pickle
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+import nnkit
 from tests.frontends.onnx.ops.single import Op
+from tests.support import body, make_model, node
 
 COUNT = 40_000
 ONES = np.ones(COUNT, np.float32)
@@ -30,6 +34,31 @@ def test_a_seed_fixes_the_draws_and_they_follow_their_distribution(op, dtype, me
 def test_without_a_seed_each_run_draws_anew():
     session = Op("RandomNormal", shape=[16]).compile()
     assert (session.run()["y0"] != session.run()["y0"]).any()
+
+
+@pytest.mark.parametrize(
+    "op", [Op("RandomNormal", shape=[64], seed=3.0), Op("Dropout", ONES, 0.5, True, seed=3)], ids=str
+)
+def test_a_seeded_series_goes_on_from_run_to_run_and_looking_keeps_its_place(op):
+    model, feeds = op.model(1)
+    session = nnkit.compile(model)
+    series = [session.run(feeds)["y0"] for _ in range(4)]
+    assert len({y.tobytes() for y in series}) == 4
+    session.reset_state()
+    for expected in series:
+        session.profile(feeds, runs=1)
+        np.testing.assert_array_equal(session.run(feeds, advance=False)["y0"], expected)
+        np.testing.assert_array_equal(session.run(feeds)["y0"], expected)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(session)).run(feeds)["y0"], session.run(feeds)["y0"])
+
+
+def test_each_turn_of_a_loop_draws_anew_from_a_seeded_series():
+    turn = body([node("RandomUniform", "", "row", shape=[4], seed=1.0)], "i:int64 on:bool", "on:bool row")
+    feeds = {"m": np.array(5)}
+    model = make_model([node("Loop", "m", "y", body=turn)], feeds)
+    y = nnkit.compile(model).run(feeds)["y"]
+    assert len(np.unique(y)) == 20
+    np.testing.assert_array_equal(nnkit.compile(model, disable_compile=True).run(feeds)["y"], y)
 
 
 def test_rounding_does_not_reach_the_upper_bound():
