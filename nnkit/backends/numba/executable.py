@@ -28,7 +28,7 @@ SLICE_CYCLES = 40_000_000
 """After about this much work on each thread, a run returns to Python, because only there can Ctrl-C be seen."""
 
 _TINY_CYCLES = 50_000
-"""A plan with less work than this keeps the GIL, and a workspace of its own."""
+"""A plan with less work than this keeps the GIL and a workspace of its own, and wakes no worker."""
 
 _WALK = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)
 _WALK_WITH_GIL = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)
@@ -61,7 +61,8 @@ class NativeExecutable(Executable):
             self._starts.append(len(launches))
 
         self._pauses = _pauses(launches)
-        self._team = backend.team if any(launch.threads > 1 for launch in launches) else None
+        self._is_tiny = sum(launch.cycles for launch in launches) < _TINY_CYCLES
+        self._team = backend.team if not self._is_tiny and any(launch.threads > 1 for launch in launches) else None
         self._workspace_size = schedule.temporary_size + schedule.scratch_size * (
             backend.team.size if self._team else 1
         )
@@ -76,7 +77,6 @@ class NativeExecutable(Executable):
         self._table.link(code)
         self._walk = _WALK(code[root.kernel])
         self._addresses = backend.addresses
-        self._is_tiny = not self._team and sum(launch.cycles for launch in launches) < _TINY_CYCLES
 
     def entry(self, frame: Frame) -> Callable[..., None] | None:
         if not self._is_tiny:
