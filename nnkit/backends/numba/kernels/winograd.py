@@ -240,12 +240,13 @@ def transform_output(
     size, places, outputs = code.vector_bytes, forms[0].patch * forms[1].patch, forms[0].tile * forms[1].tile
     masks = [None] * (vectors - 1) + [code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None]
     exact = forms[0].exact
+    factors, shift = exact_scaling(forms) if exact else ([], 0)
     results = code.buffer(outputs * vectors * size)
 
     def product(index: Reg, lane: Reg, place: int) -> Reg:
         address = source + index * (places * pitch * size) + lane + place * pitch * size
         if exact:
-            return code.load(address, INT32) * exact_scaling(forms)[0][place]
+            return code.load(address, INT32) * factors[place]
         if not scaled:
             return code.load(address)
         row_step = code.broadcast(source + p.row_steps + index * 4 + p.most * (4 * place))
@@ -268,5 +269,5 @@ def transform_output(
                 for v, mask in enumerate(masks):
                     at = column + v * code.lanes
                     total = code.load(results + (place * vectors + v) * size, INT32 if exact else FLOAT32)
-                    result = evaluate(starts, at, mask, total >> exact_scaling(forms)[1] if exact else total)
+                    result = evaluate(starts, at, mask, total >> shift if exact else total)
                     code.store(target + at * result.dtype.itemsize, result, mask)

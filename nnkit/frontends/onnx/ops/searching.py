@@ -10,6 +10,7 @@ from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import FLOAT32, INT64, is_float, is_integer, widened
 from nnkit.ir.primitive import require
+from nnkit.ir.sizes import power_of_two
 
 
 def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = False, last: bool = False) -> Value:
@@ -29,7 +30,7 @@ def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = Fals
 def _position_by_key(g: Builder, kind: str, x: Value, axis: int, *, keep: bool, last: bool) -> Value:
     """A float32 has room for a narrow integer and, as its fraction, the place. So one reduction finds both."""
     size = x.shape[axis]
-    spacing = float(1 << (size - 1).bit_length())
+    spacing = float(power_of_two(size))
     rising = last == (kind == "max")  # whether a later place must have a larger key
     places = iota(size, axis, x.rank, FLOAT32)
     key = g.reduce(kind, g.cast(x, FLOAT32) + (places if rising else size - 1 - places) / spacing, [axis], keep=keep)
