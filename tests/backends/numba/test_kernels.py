@@ -35,6 +35,15 @@ def test_a_deep_product_runs_in_passes(check, computed_weights):
     assert "passes" in step.kernel
 
 
+@pytest.mark.parametrize("computed_weights", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 5, 77), (2, 40, 150), (1, 3001, 1093), (2, 300, 1500)])
+def test_very_few_rows_take_several_panels_at_once(check, rows, depth, columns, computed_weights):
+    check(
+        lambda g: g.map("abs", g.input(rows, depth) @ g.weights(depth, columns) + g.weights(columns)),
+        computed_weights=computed_weights,
+    )
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
 def test_a_convolution_and_the_depthwise_one_after_it_are_one_step(check, kernel, stride):
     def build(g):

@@ -43,7 +43,7 @@ class Target:
 
     def tile_height(self, vectors: int) -> int:
         """The rows of accumulators that leave registers for one row of weights, and for each row's address."""
-        return min(8, (self.registers - 2 - vectors) // vectors)
+        return min(8, (self.registers - 2 - vectors) // vectors) or 1
 
 
 @cache

@@ -41,6 +41,8 @@ class Tile(NamedTuple):
     width: Field
     """The columns of the panel."""
     epilogue: Field
+    panel_bytes: Field
+    """From the weights of one packed panel to those of the next."""
 
 
 def tile(
@@ -73,7 +75,8 @@ def tile(
     `dtype` is the source's. A product reads it a word at a time, and the other operations turn it into floats. The last
     vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes. A depthwise
     window mixes each `group` of neighbouring channels, by one shuffle and one row of weights for each of them. A row of
-    weights is `pitch` vectors long, and the loop along a deep tap takes `unroll` words a turn.
+    weights is `pitch` vectors long, and a tile with more `vectors` reads several packed panels side by side. The loop
+    along a deep tap takes `unroll` words a turn.
     """
     size = code.vector_bytes
     last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
@@ -87,7 +90,8 @@ def tile(
         x = code.load(address + v * code.lanes * dtype.itemsize, dtype, masks[v])
         return x if dtype == FLOAT32 else cast(x, FLOAT32)
 
-    def weights_at(address: Reg) -> Reg:
+    def weights_of(v: int) -> Reg:
+        address = cursor.value + p.panel_bytes * (v // pitch) + v % pitch * code.lanes * weight_bytes
         if weight_bytes == 4:
             return code.load(address, kind)
         return cast(code.load(address, INT8, lanes=2 * code.lanes), INT16).view(kind)
@@ -106,9 +110,9 @@ def tile(
                     total.value = COMBINE[operation](total.value, element(start + offset, v))
             return
         for member in range(group):
-            factors = [weights_at(cursor.value + v * code.lanes * weight_bytes) for v in range(vectors)]
+            factors = [weights_of(v) for v in range(vectors)]
             cursor.value += weight_step
-            if operation == "product" and fetch:
+            if operation == "product" and fetch and vectors <= pitch:
                 code.prefetch(ahead.value, 2)
                 ahead.value += pace
             for row, start in zip(sums, starts):
@@ -176,7 +180,7 @@ def tile(
         bounds = [code.word(p.passes, 2 * number + part) for part in range(4)]
         ahead.value = weights + bounds[3]
         done = Variable(code.index(0))
-        for rows in (height, height // 2, 1):
+        for rows in dict.fromkeys((height, height // 2 or 1, 1)):
             with code.repeat(lambda: done.value + rows <= count):  # noqa: B023
                 fill(rows, done.value, number, bounds)
                 done.value += rows

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from nnkit.backends.numba.ops import integer, narrowing
 from nnkit.backends.numba.ops.formulas import Expression, bind
-from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, launch_grid
+from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, abreast_for, launch_grid
 from nnkit.backends.numba.ops.operands import float_operands
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
@@ -31,12 +31,15 @@ def direct(schedule: Schedule, node: Node, into_band: Expression | None = None) 
     else:
         origins, window, weights, output = float_operands(schedule, node, panels)
     formula, operands = output.then(into_band) if into_band else output
+    rows = node.output.size // node.output.shape[-1]
+    threads = schedule.threads_for(weights.size / panels.lanes * 2)
     layer = Layer(
         schedule.target,
         "product",
         panels,
         window,
         bind(shortened(formula) if integer.applies(node) else formula, operands),
+        abreast=1 if into_band else abreast_for(panels, rows, threads),
         group_step=origins.shape[-1] // groups * origins.strides[-1],
         panel_target=into_band is not None,
     )

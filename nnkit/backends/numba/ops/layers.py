@@ -23,6 +23,9 @@ CACHE_BUDGET = min(max(second_level_cache() // 4, 192 << 10), 512 << 10)
 _DEEP = 8
 """Fewer adjacent elements than this are not worth a loop of their own."""
 
+_SUMS_IN_FLIGHT = 8
+"""With fewer independent sums in a tile, each multiply-add waits for the one before."""
+
 ONE_MATRIX = np.zeros(1, np.int64)
 
 
@@ -75,6 +78,12 @@ def taps_for(window: Window, weight_step: int = 0) -> Taps:
     return Taps(table, np.stack([bounds * table.strides[0], depths[bounds] * weight_step], 1), int(depths[-1]), deep)
 
 
+def abreast_for(panels: Panels, rows: int, threads: int) -> int:
+    """How many panels a product of very few rows takes at once. Memory too is faster when read at several places."""
+    most = panels.each if threads == 1 else panels.each // (4 * threads)
+    return max(min(_SUMS_IN_FLIGHT // (rows * panels.vectors), most), 1) if panels.groups == 1 else 1
+
+
 class Layer:
     """One use of the register tile. Its source and its target are whole tensors, unless said to be one panel wide."""
 
@@ -86,19 +95,20 @@ class Layer:
         window: Window,
         epilogue: Bound,
         *,
+        abreast: int = 1,
         group: int = 1,
         group_step: int = 0,
         panel_source: bool = False,
         panel_target: bool = False,
     ) -> None:
-        self.target, self.operation, self.panels, self.epilogue = target, operation, panels, epilogue
+        self.target, self.operation, self.panels, self.epilogue = target, operation, panels.joined(abreast), epilogue
         self.taps = taps_for(window, panels.width * window.weight_bytes if operation == "product" else 0)
         self.dtype, self.group, self.weight_bytes = window.dtype, group, window.weight_bytes
-        self.height = target.tile_height(panels.vectors)
+        self.height = target.tile_height(self.panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
-        panel_bytes = self.taps.depth * group * panels.width * window.weight_bytes
-        self.table = panel_table(panels, group_step, source_step, panel_bytes, target_step)
+        self._pitch, self._panel_bytes = panels.vectors, self.taps.depth * group * panels.width * window.weight_bytes
+        self.table = panel_table(self.panels, group_step, source_step, abreast * self._panel_bytes, target_step)
 
     @cached_property
     def closure(self) -> Closure:
@@ -107,14 +117,15 @@ class Layer:
         common = {"operation": self.operation, "deep": taps.deep, "many_passes": passes > 1, "epilogue": epilogue.fused}
         # Narrow vectors leave so few multiply-adds in a turn that the loop's own instructions would show. LLVM
         # reorders longer runs of integer sums, which then spill.
-        unroll = 1 if not taps.deep or self.target.lanes >= 16 else 4 if self.dtype == FLOAT32 else 2
+        is_plain = not taps.deep or self.target.lanes >= 16 or self.panels.vectors > self._pitch
+        unroll = 1 if is_plain else 4 if self.dtype == FLOAT32 else 2
         kernels = [
             microkernel(
                 tile,
-                Tile(taps.table, taps.passes, passes, width, epilogue.table),
+                Tile(taps.table, taps.passes, passes, width, epilogue.table, self._panel_bytes),
                 dtype=self.dtype,
                 group=self.group,
-                pitch=self.panels.vectors,
+                pitch=self._pitch,
                 unroll=unroll,
                 weight_bytes=self.weight_bytes,
                 **common,

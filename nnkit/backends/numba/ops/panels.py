@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -37,6 +37,10 @@ class Panels:
     @property
     def last_width(self) -> int:
         return self.columns - (self.each - 1) * self.width
+
+    def joined(self, count: int) -> Panels:
+        """With so many neighbours taken as one."""
+        return replace(self, each=ceil_div(self.each, count), vectors=self.vectors * count) if count > 1 else self
 
     def variants(self, target: Target) -> list[tuple[int, dict[str, int]]]:
         """For a full panel and for the last: its width, and the settings of a kernel for it."""

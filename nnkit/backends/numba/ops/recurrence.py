@@ -5,7 +5,7 @@ from nnkit.backends.numba.drivers.recurrence import Recurrence, recurrence, shar
 from nnkit.backends.numba.kernels.cell import Cell, cell
 from nnkit.backends.numba.kernels.fused import Fused
 from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, formula_refusal
-from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window
+from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window, abreast_for
 from nnkit.backends.numba.ops.panels import packed, panels_for
 from nnkit.backends.numba.ops.table import lowers, only_dense, only_float32
 from nnkit.backends.numba.schedule import Schedule, laid_out
@@ -24,7 +24,8 @@ def _recurrent(schedule: Schedule, node: Node) -> str:
     (steps, sequences, directions, columns), hidden = x.shape, r.shape[1]
     gates, panels = columns // hidden, panels_for(schedule.target, columns)
     weights = packed(schedule, r, hidden, panels)
-    layer = Layer(schedule.target, "product", panels, Window((hidden,), (4,)), bind(UNCHANGED))
+    abreast = abreast_for(panels, sequences, ceil_div(schedule.threads, directions))
+    layer = Layer(schedule.target, "product", panels, Window((hidden,), (4,)), bind(UNCHANGED), abreast=abreast)
     initial, histories = (tuple([schedule.view(value).address for value in part]) for part in (states, node.outputs))
     formulas = tuple([Fused(formula, 2 * gates + len(states), ()) for formula in node.attrs["cell"]])
 
@@ -52,7 +53,7 @@ def _recurrent(schedule: Schedule, node: Node) -> str:
         directions=directions,
         hidden=hidden,
         gates=gates,
-        panels=panels.count,
+        panels=layer.panels.count,
         height=height,
         parts=parts,
         products=schedule.temporary((directions, sequences, columns)).address if shared else 0,
