@@ -1,6 +1,7 @@
 """Recording source nodes as a graph, for inputs of known shape."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any
 
 from nnkit.compiler.directives import Directives
 from nnkit.compiler.stretches import Stretch
@@ -10,11 +11,32 @@ from nnkit.ir.builder import Draws
 from nnkit.ir.graph import SMALL
 from nnkit.ir.recorder import Recorder, TraceBreak
 
-Folds = dict[Hashable, Sequence[Datum]]
-"""What nodes made of small constants. Half of an exported transformer is such arithmetic on shapes, and it repeats from
-layer to layer and from trace to trace."""
-
 _MOST_FOLDS = 8192
+
+
+class Folds:
+    """What nodes made of small constants. Half of an exported transformer is such arithmetic on shapes, and it repeats
+    from layer to layer and from trace to trace."""
+
+    def __init__(self, directives: Directives) -> None:
+        self._directives = directives
+        self._results: dict[Hashable, Sequence[Datum]] = {}
+
+    def _key(self, node: SourceNode, scope: Scope) -> Hashable:
+        inputs: list[Any] = [scope.get(name) for name in node.inputs]
+        if node.subgraphs or not all(map(_is_small_constant, inputs)):
+            return None
+        return node.meaning, self._directives.of(node), *[value.key for value in inputs]
+
+    def recall(self, node: SourceNode, scope: Scope) -> Sequence[Datum] | None:
+        return self._results.get(self._key(node, scope))
+
+    def note(self, node: SourceNode, scope: Scope, results: Sequence[Datum]) -> None:
+        """Only a trace may note results, since it alone knows that they are the same in every run."""
+        if all(map(_is_small_constant, results)) and (key := self._key(node, scope)):
+            if len(self._results) >= _MOST_FOLDS:
+                self._results.clear()
+            self._results[key] = results
 
 
 class Trace:
@@ -66,18 +88,11 @@ class Trace:
                 scope[name] = self.tensors[name] = datum
 
     def _results(self, node: SourceNode, scope: Scope) -> Sequence[Datum]:
-        inputs = [scope.get(name) for name in node.inputs]
-        key = None
-        if all(map(_is_small_constant, inputs)) and not node.subgraphs:
-            key = node.meaning, self._directives.of(node), *[value.key for value in inputs]  # type: ignore[union-attr]
-            if folded := self._folds.get(key):
-                return folded
+        if folded := self._folds.recall(node, scope):
+            return folded
         self._directives.stamp(self._g, node)
         results = build(self._g, node, scope, self._inline)
-        if key and all(map(_is_small_constant, results)):
-            if len(self._folds) >= _MOST_FOLDS:
-                self._folds.clear()
-            self._folds[key] = results
+        self._folds.note(node, scope, results)
         return results
 
     def _inline(self, graph: SourceGraph, arguments: Scope) -> list[Datum]:

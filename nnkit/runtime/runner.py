@@ -63,7 +63,7 @@ class Context:
             check_passes(config, self.backends)
             self.dispatch = Dispatcher(self.backends)
         self.plans: Recent[Hashable, Planned] = Recent(256 << 20)
-        self.folds: Folds = {}
+        self.folds = Folds(self.directives)
         self.lock = fork_safe_lock()
 
 
@@ -287,7 +287,8 @@ class Runner:
             for node in stretch.nodes:
                 context.directives.stamp(g, node)
                 g.log, g.saw_data = record.log_for(node), False
-                for name, datum in zip(node.outputs, build(g, node, scope, call)):
+                results = context.folds.recall(node, scope) or build(g, node, scope, call)
+                for name, datum in zip(node.outputs, results):
                     if name not in stretch.given:
                         scope[name] = map_leaves(computed, datum) if g.saw_data else datum
                         if name in record.wanted:

@@ -31,9 +31,9 @@ def offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:
     axes = tuple(zip(*merged(shape, strides)))
     table = _tables.get(axes)
     if table is None:
-        table = np.zeros(1, np.int64)
-        for size, stride in axes:
-            table = np.add.outer(table, np.arange(size, dtype=np.int64) * stride).ravel()
+        table, *inner = [np.arange(size, dtype=np.int64) * stride for size, stride in axes]
+        for steps in inner:
+            table = np.add.outer(table, steps).ravel()
         _tables[axes] = table
     return table
 

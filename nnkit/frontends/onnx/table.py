@@ -13,8 +13,9 @@ def onnx_op[F: Callable[..., Any]](name: str, *, since: int = 1, domain: str = "
     """Declares a function as an op, from opset `since` until a later declaration takes over.
 
     It takes a builder, the inputs (`None` for one left out) and the attributes as keywords: numbers, `str`, arrays,
-    tuples of these, or a `Body` for a subgraph. A keyword named `outputs` gets the names of the node's outputs. It
-    returns a value, a list for a sequence, or a tuple for several outputs.
+    tuples of these, or a `Body` for a subgraph. A keyword named `outputs` gets the names of the node's outputs, and
+    one named `seed` says that no other node can stand in for this one. It returns a value, a list for a sequence, or a
+    tuple for several outputs.
     """
 
     def declare(function: F) -> F:

@@ -90,7 +90,7 @@ def index_error(index: int, size: int) -> InputError:
 def check_indices(indices: Array, size: int) -> None:
     """An index may count from the end, as in Python."""
     if indices.size:
-        for index in (int(indices.min()), int(indices.max())):
+        for index in (indices.item(),) if indices.size == 1 else (int(indices.min()), int(indices.max())):
             if not -size <= index < size:
                 raise index_error(index, size)
 
@@ -104,4 +104,4 @@ def _gather_type(x: Value, indices: Value, *, axis: int) -> Type:
 def gather(x: Array, indices: Array, *, axis: int) -> Array:
     """Replaces one axis by the axes of the indices. An index out of range is an error."""
     check_indices(indices, x.shape[axis])
-    return np.asarray(np.take(x, indices, axis), x.dtype)
+    return np.asarray(x.take(indices, axis), x.dtype)

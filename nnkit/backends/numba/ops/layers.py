@@ -1,5 +1,7 @@
 """Setting up the register tile for one node, and sharing its rows and panels between threads."""
 
+import bisect
+import itertools
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -68,14 +70,15 @@ def taps_for(window: Window, weight_step: int = 0) -> Taps:
     words, most = ceil_div(length * window.dtype.itemsize, 4), CACHE_BUDGET // 2 // weight_step
     deep = words >= _DEEP
     piece = ceil_div(words, ceil_div(words, most)) if deep else 1
-    cuts, (run, word) = np.arange(0, words, piece), np.divmod(np.array(window.repeats, np.int64), words)
-    starts = np.concatenate([np.add.outer(runs, cuts * 4).ravel(), runs[run] + word * 4])
-    lengths = np.concatenate([np.tile(np.minimum(piece, words - cuts), len(runs)), np.ones_like(word)])
-    table = np.stack([starts, lengths * 4], 1) if deep else starts
-    depths = np.concatenate([[0], np.cumsum(lengths)])
+    starts = runs.tolist()
+    taps = [(start + 4 * cut, min(piece, words - cut)) for start in starts for cut in range(0, words, piece)]
+    taps += [(starts[word // words] + word % words * 4, 1) for word in window.repeats]
+    table = np.array([(start, 4 * length) if deep else start for start, length in taps], np.int64)
+    depths = [0, *itertools.accumulate([length for _, length in taps])]
     count = ceil_div(depths[-1], most)
-    bounds = np.unique(np.searchsorted(depths, np.arange(count + 1) * depths[-1] // count))
-    return Taps(table, np.stack([bounds * table.strides[0], depths[bounds] * weight_step], 1), int(depths[-1]), deep)
+    bounds = sorted({bisect.bisect_left(depths, number * depths[-1] // count) for number in range(count + 1)})
+    passes = [(bound * table.strides[0], depths[bound] * weight_step) for bound in bounds]
+    return Taps(table, np.array(passes, np.int64), depths[-1], deep)
 
 
 def abreast_for(panels: Panels, rows: int, threads: int) -> int:
