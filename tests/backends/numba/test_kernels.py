@@ -44,6 +44,11 @@ def test_very_few_rows_take_several_panels_at_once(check, rows, depth, columns, 
     )
 
 
+@pytest.mark.parametrize("columns", [3, 70])
+def test_tiles_cover_any_number_of_rows(check, columns):
+    check(lambda g: [g.input(rows, 9) @ g.weights(9, columns) for rows in (*range(1, 20), *range(59, 71))])
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)])
 def test_a_convolution_and_the_depthwise_one_after_it_are_one_step(check, kernel, stride):
     def build(g):

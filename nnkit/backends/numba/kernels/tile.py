@@ -9,7 +9,8 @@ the weights of the next are prefetched, which hides the wait for main memory tha
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Literal, NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
@@ -30,6 +31,24 @@ COMBINE: dict[str, Callable[[Reg, Reg], Reg]] = {
 }
 
 CACHE_LINE = 64
+
+SUMS_IN_FLIGHT = 8
+"""With fewer independent sums in a tile, each multiply-add waits for the one before."""
+
+_MANY_ROWS = 62
+
+
+def _openings(heights: Collection[int], vectors: int) -> dict[int, int]:
+    """For each height of tile, tallest first: bit n says that the fastest way through n rows starts with it."""
+    costs, bits = [0], dict.fromkeys(sorted(heights, reverse=True), 0)
+    for count in range(1, _MANY_ROWS + 1):
+        options = {
+            rows: max(rows * vectors, SUMS_IN_FLIGHT) + 1 + costs[count - rows] for rows in bits if rows <= count
+        }
+        best = min(options, key=options.__getitem__)
+        costs.append(options[best])
+        bits[best] |= 1 << count
+    return bits
 
 
 class Tile(NamedTuple):
@@ -83,6 +102,7 @@ def tile(
     masks = [None] * (vectors - 1) + [last_mask]
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
+    heights = {max(rows, 1) for rows in (height, height - 2 * deep, height // 2, 1)}
     weight_step, stride = pitch * code.lanes * weight_bytes, min(unroll, 2)
     pace = (code.index(weight_step * stride) // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
 
@@ -149,11 +169,11 @@ def tile(
     def fill(rows: int, row: Reg, number: Reg, bounds: list[Reg]) -> None:
         """One pass over one tile."""
         sums = [[Variable(code.constant(IDENTITIES[operation], kind)) for _ in range(vectors)] for _ in range(rows)]
-        partial = scratch + row * (vectors * size)
+        kept = scratch + row * (vectors * size)
         if many_passes:
             with code.when(number > 0):
                 for place, total in enumerate(total for totals in sums for total in totals):
-                    total.value = code.load(partial + place * size, kind)
+                    total.value = code.load(kept + place * size, kind)
         starts = [source + code.word(origins, row + r) for r in range(rows)]
         cursor.value = weights + bounds[1]
         for tap in code.range(p.taps + bounds[0], p.taps + bounds[2], 16 if deep else 8, never_empty=True):
@@ -171,16 +191,19 @@ def tile(
         if not many_passes:
             return finish(sums, row)
         with code.when(number + 1 < p.pass_count):
-            save(sums, partial)
+            save(sums, kept)
         with code.when(number + 1 >= p.pass_count):
             finish(sums, row)
 
-    cursor, ahead = Variable(weights), Variable(weights)
+    def opens(bits: int) -> Reg:
+        return (code.index(bits) >> (count - done.value).apply("smin", _MANY_ROWS)) & 1 > 0
+
+    cursor, ahead, done = Variable(weights), Variable(weights), Variable(count)
     for number in code.range(0, p.pass_count, never_empty=True) if many_passes else [code.index(0)]:
         bounds = [code.word(p.passes, 2 * number + part) for part in range(4)]
         ahead.value = weights + bounds[3]
-        done = Variable(code.index(0))
-        for rows in dict.fromkeys((height, height // 2 or 1, 1)):
-            with code.repeat(lambda: done.value + rows <= count):  # noqa: B023
+        done.value = code.index(0)
+        for rows, bits in _openings(heights, vectors).items():
+            with code.repeat(partial(opens, bits)):
                 fill(rows, done.value, number, bounds)
                 done.value += rows

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import Closure, driver, microkernel
 from nnkit.backends.numba.codegen.target import Target, second_level_cache
 from nnkit.backends.numba.drivers import layers
-from nnkit.backends.numba.kernels.tile import Operation, Tile, tile
+from nnkit.backends.numba.kernels.tile import SUMS_IN_FLIGHT, Operation, Tile, tile
 from nnkit.backends.numba.ops.formulas import Bound
 from nnkit.backends.numba.ops.panels import Panels, panel_table
 from nnkit.backends.numba.schedule import Schedule
@@ -24,9 +24,6 @@ CACHE_BUDGET = min(max(second_level_cache() // 4, 192 << 10), 512 << 10)
 
 _DEEP = 8
 """Fewer adjacent elements than this are not worth a loop of their own."""
-
-_SUMS_IN_FLIGHT = 8
-"""With fewer independent sums in a tile, each multiply-add waits for the one before."""
 
 ONE_MATRIX = np.zeros(1, np.int64)
 
@@ -84,7 +81,7 @@ def taps_for(window: Window, weight_step: int = 0) -> Taps:
 def abreast_for(panels: Panels, rows: int, threads: int) -> int:
     """How many panels a product of very few rows takes at once. Memory too is faster when read at several places."""
     most = panels.each if threads == 1 else panels.each // (4 * threads)
-    return max(min(_SUMS_IN_FLIGHT // (rows * panels.vectors), most), 1) if panels.groups == 1 else 1
+    return max(min(SUMS_IN_FLIGHT // (rows * panels.vectors), most), 1) if panels.groups == 1 else 1
 
 
 class Layer:
