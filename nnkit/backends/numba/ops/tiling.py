@@ -27,7 +27,7 @@ _FORMS_FOR_PAIRS = (Form(5, 2), Form(3, 2))
 _NARROWEST = 16
 """The channels of a group that is worth transforming."""
 
-_FETCH = 20
+_FETCH = 14
 """Fetching a weight from beyond a core's own cache takes about as long as multiplying this many rows by it."""
 
 _TRANSFORM = 22
