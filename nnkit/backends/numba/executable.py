@@ -45,7 +45,7 @@ _local = _Local()
 class NativeExecutable(Executable):
     def __init__(self, backend: NumbaBackend, partition: Partition) -> None:
         super().__init__(backend, partition)
-        schedule = Schedule(partition.memory, backend.target, backend.team.size)
+        schedule = Schedule(partition, backend.target, backend.team.size)
         self._descriptions: list[str] = []
         self._starts = [0]
         """The first launch of each node, and the end of the last."""
@@ -57,7 +57,7 @@ class NativeExecutable(Executable):
             for launch in schedule.launches[known:]:
                 for piece in _pieces(launch):
                     launches.append(piece)
-                    words += (piece.closure, piece.first, piece.tasks, piece.threads)
+                    words += (piece.closure, piece.first, piece.tasks, piece.threads, piece.condition)
             self._starts.append(len(launches))
 
         self._pauses = _pauses(launches)
@@ -138,9 +138,9 @@ def _pieces(launch: Launch) -> list[Launch]:
     if count == 1:
         return [launch]
     size = ceil_div(ceil_div(launch.tasks, count), launch.threads) * launch.threads
-    spans = [(first, min(size, launch.tasks - first)) for first in range(0, launch.tasks, size)]
+    spans = [(launch.first + first, min(size, launch.tasks - first)) for first in range(0, launch.tasks, size)]
     return [
-        Launch(launch.closure, n, min(n, launch.threads), launch.cycles * n / launch.tasks, launch.first + first)
+        launch._replace(tasks=n, threads=min(n, launch.threads), cycles=launch.cycles * n / launch.tasks, first=first)
         for first, n in spans
     ]
 

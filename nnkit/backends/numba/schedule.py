@@ -1,11 +1,13 @@
 """What lowering a partition makes: launches, each a closure and a number of independent tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.backends.memory import ALIGNMENT, MemoryPlan
+from nnkit.backends.base import Partition
+from nnkit.backends.memory import ALIGNMENT
 from nnkit.backends.numba.codegen.closures import Closure
 from nnkit.backends.numba.codegen.target import Target
 from nnkit.backends.numba.views import ARENA, FIRST_EXTERNAL, WORKSPACE, Address, View
@@ -20,7 +22,9 @@ _WORTH_A_THREAD = 3_000
 """Cycles. Handing work to another core and waiting for it costs about a thousand."""
 
 _TASKS_PER_THREAD = 8
-_LONGEST_TASK = 5_000_000
+
+LONGEST_TASK = 5_000_000
+"""Cycles. A run can be interrupted only between tasks."""
 
 
 class Launch(NamedTuple):
@@ -31,6 +35,8 @@ class Launch(NamedTuple):
     """A rough estimate, for one thread."""
     first: int = 0
     """The number of its first task."""
+    condition: Address | int = 0
+    """A word that an earlier launch of the node has set, if this one is to run."""
 
 
 def laid_out(*sizes: int) -> list[int]:
@@ -44,8 +50,8 @@ def laid_out(*sizes: int) -> list[int]:
 class Schedule:
     """The workspace holds the fault, then one node's temporaries, then each thread's scratch."""
 
-    def __init__(self, memory: MemoryPlan, target: Target, threads: int) -> None:
-        self.memory, self.target, self.threads = memory, target, threads
+    def __init__(self, partition: Partition, target: Target, threads: int) -> None:
+        self.graph, self.memory, self.target, self.threads = partition.graph, partition.memory, target, threads
         self.launches: list[Launch] = []
         self.temporary_size = self._taken = ALIGNMENT
         self.scratch_size = 0
@@ -81,9 +87,16 @@ class Schedule:
         """Enough tasks for the threads to finish together, and for a run to be interrupted between them."""
         threads = self.threads_for(cycles)
         each = 1 if threads == 1 else min(_TASKS_PER_THREAD, int(cycles // (threads * _WORTH_A_THREAD)))
-        return max(threads * each, int(cycles // _LONGEST_TASK))
+        return max(threads * each, int(cycles // LONGEST_TASK))
 
     def launch(self, closure: Closure, tasks: int, cycles: float, scratch: int = 0, first: int = 0) -> None:
         """`closure(task, scratch)` for each task, in any order and on any thread."""
         self.launches.append(Launch(closure, tasks, min(tasks, self.threads_for(cycles)), cycles, first))
         self.scratch_size = max(self.scratch_size, round_up(scratch, 2 * ALIGNMENT))
+
+    @contextmanager
+    def only_if(self, condition: Address) -> Iterator[None]:
+        """What is launched inside runs only when the word there is not zero."""
+        start = len(self.launches)
+        yield
+        self.launches[start:] = [launch._replace(condition=condition) for launch in self.launches[start:]]

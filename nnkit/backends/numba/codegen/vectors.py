@@ -105,6 +105,15 @@ class Reg:
             total = combine(total, total.shuffle(total, [lane ^ distance for lane in range(self.lanes)]))
         return total
 
+    def bits(self) -> Reg:
+        """A word with a bit for each lane of this condition."""
+        packed = self.code.emit(INT64, 1, f"bitcast {self} to i{self.lanes}")
+        return self.code.emit(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
+
+    def lowest_bit(self) -> Reg:
+        """Its position, in a word that is not zero."""
+        return self.code.call("llvm.cttz", INT64, 1, self, "i1 true")
+
     def first(self) -> Reg:
         return self.code.emit(self.dtype, 1, f"extractelement {self}, i32 0")
 
@@ -170,6 +179,11 @@ class Code:
     def first_lanes(self, count: Reg) -> Reg:
         """The mask of a vector of which only `count` elements exist."""
         return self.lane_numbers(INT32) < count.apply("smin", self.lanes).convert("trunc", INT32).spread()
+
+    def row_masks(self, vectors: int, width: Reg | None) -> list[Reg | None]:
+        """For so many neighbouring vectors. With a `width`, the last one ends there."""
+        last = None if width is None else self.first_lanes(width - (vectors - 1) * self.lanes)
+        return [None] * (vectors - 1) + [last]
 
     # Memory
 

@@ -46,6 +46,8 @@ class Grid(NamedTuple):
     """A task covers `height` of a matrix's rows, and `span` of its panels."""
     panels_first: Field
     """Whether neighbouring tasks, which one thread gets, share their weights rather than their rows."""
+    first: Field = 0
+    """If there is one, it looks at a task's rows before the layer does."""
 
 
 def grid(p: Grid, task: int, scratch: int) -> None:
@@ -54,5 +56,7 @@ def grid(p: Grid, task: int, scratch: int) -> None:
     block, group = (cell % down, cell // down) if p.panels_first else (cell // across, cell % across)
     row, count = matrix * p.rows + block * p.height, min(p.height, p.rows - block * p.height)
     origins, rows, weights = p.origins + row * 8, p.target_rows + row * 8, p.weights + word(p.weight_matrices, matrix)
+    if p.first:
+        call(p.first, p.source, origins, count, scratch)
     for panel in range(group * p.span, min((group + 1) * p.span, p.panels)):
         call(p.layer, panel, p.source, origins, count, weights, p.target, rows, row, scratch)

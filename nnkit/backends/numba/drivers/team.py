@@ -26,8 +26,8 @@ LINE = 128
 JOB, FINISHED, STATE, SLOTS = 0, LINE, 2 * LINE, 3 * LINE
 IDLE, RUNNING, STOPPED = 0, 1, 2
 
-LAUNCH_WORDS = 4
-"""A launch: its closure, its first task, how many tasks, and how many threads may share them."""
+LAUNCH_WORDS = 5
+"""A launch: its closure, its first task, how many tasks, how many threads may share them, and its condition or 0."""
 
 _ONE_AT_FRONT = 1 << 32
 """A slot holds the first task of its range in the upper half of a word, and the end in the lower."""
@@ -124,7 +124,9 @@ def walk(p: Walk, arrays: int, first: int, last: int, team: int, stamps: int) ->
             set_word(stamps, index, clock(p.clock))
         launch = p.launches + index * LAUNCH_WORDS * 8
         closure, start, count, threads = word(launch, 0), word(launch, 1), word(launch, 2), word(launch, 3)
-        if team and threads > 1:
+        if word(launch, 4) and not word(word(launch, 4), 0):
+            pass
+        elif team and threads > 1:
             _share(team, closure, start, count, threads)
         else:
             for task in range(start, start + count):

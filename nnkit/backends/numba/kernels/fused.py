@@ -4,6 +4,7 @@ Kernels see every tensor as rows: a table gives the byte offset of each row, wha
 of the axes that it covers. Only the last axis is left to the kernel.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -85,6 +86,13 @@ class Evaluator:
             return self._load(term.value - len(given), term.dtype, starts, column, mask)
 
         return self.fused.formula.fold(render)
+
+    def store(self, row: Reg, column: Reg, address: Reg, given: Sequence[Reg], masks: Sequence[Reg | None]) -> None:
+        """The results for neighbouring vectors of one row, from `column` on."""
+        starts, lanes = self.starts(row), self.code.lanes
+        for v, (value, mask) in enumerate(zip(given, masks)):
+            result = self(starts, column + v * lanes, mask, value)
+            self.code.store(address + v * lanes * result.dtype.itemsize, result, mask)
 
     def _load(self, index: int, dtype: DType, starts: list[Reg], column: Reg, mask: Reg | None) -> Reg:
         columns, step = self.fused.operands[index].columns, self._entries[index][2]

@@ -98,8 +98,7 @@ def tile(
     along a deep tap takes `unroll` words a turn.
     """
     size = code.vector_bytes
-    last_mask = code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None
-    masks = [None] * (vectors - 1) + [last_mask]
+    masks = code.row_masks(vectors, p.width if ragged else None)
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
     heights = {max(rows, 1) for rows in (height, height - 2 * deep, height // 2, 1)}
@@ -147,10 +146,7 @@ def tile(
         evaluate = Evaluator(code, epilogue, p.epilogue)
 
         def finish_row(index: Reg, values: list[Reg]) -> None:
-            starts, address = evaluate.starts(first_row + index), target + code.word(target_rows, index)
-            for v, value in enumerate(values):
-                result = evaluate(starts, column + v * code.lanes, masks[v], value)
-                code.store(address + v * code.lanes * result.dtype.itemsize, result, masks[v])
+            evaluate.store(first_row + index, column, target + code.word(target_rows, index), values, masks)
 
         if epilogue.is_cheap or len(sums) == 1:
             for r, totals in enumerate(sums):

@@ -238,7 +238,7 @@ def transform_output(
 ) -> None:
     """One panel of `count` tiles, from products laid out as [tile, place, `pitch` vectors]."""
     size, places, outputs = code.vector_bytes, forms[0].patch * forms[1].patch, forms[0].tile * forms[1].tile
-    masks = [None] * (vectors - 1) + [code.first_lanes(p.width - (vectors - 1) * code.lanes) if ragged else None]
+    masks = code.row_masks(vectors, p.width if ragged else None)
     exact = forms[0].exact
     factors, shift = exact_scaling(forms) if exact else ([], 0)
     results = code.buffer(outputs * vectors * size)

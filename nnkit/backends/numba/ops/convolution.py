@@ -1,7 +1,10 @@
 """Choosing how to run a convolution."""
 
+from functools import partial
+
 from nnkit.backends.numba.ops import integer
-from nnkit.backends.numba.ops.direct import launch_direct
+from nnkit.backends.numba.ops.direct import launch_product
+from nnkit.backends.numba.ops.sparse import skipping_zeros
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
 from nnkit.backends.numba.ops.tiling import tiling_for
 from nnkit.backends.numba.ops.windows import is_depthwise, slide
@@ -32,5 +35,8 @@ def _conv(schedule: Schedule, node: Node) -> str:
     if is_depthwise(node):
         return slide(schedule, node)
     if tiling := tiling_for(node) or exact_tiling(schedule, node):
-        return winograd(schedule, node, tiling)
-    return launch_direct(schedule, node)
+        transformed = partial(winograd, schedule, node, tiling)
+        if node.attrs.get("algorithm") == "winograd":
+            return transformed()
+        return skipping_zeros(schedule, node, transformed, tiling.relative_cost(*node.inputs[1].shape[-2:]))
+    return launch_product(schedule, node)

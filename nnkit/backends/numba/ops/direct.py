@@ -1,5 +1,6 @@
 """Matrix products and direct convolutions, in every arithmetic."""
 
+from functools import partial
 from typing import NamedTuple
 
 from nnkit.backends.numba.ops import integer, narrowing
@@ -8,6 +9,7 @@ from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, abreast_for, laun
 from nnkit.backends.numba.ops.operands import float_operands
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
+from nnkit.backends.numba.ops.sparse import skipping_zeros
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
@@ -51,8 +53,6 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
     return only_packed or adjacent_columns(node, value, strides)
 
 
-@lowers("integer_matmul", refuses=integer.refusal, strides=_takes_strides, epilogue=True)
-@lowers("matmul", strides=_takes_strides, epilogue=True)
 def launch_direct(schedule: Schedule, node: Node) -> str:
     layer, origins, weights = direct(schedule, node)
     matrices = ONE_MATRIX
@@ -60,3 +60,9 @@ def launch_direct(schedule: Schedule, node: Node) -> str:
         size = weights.size // weights.shape[0]
         matrices = weights.reshaped(*node.inputs[1].shape[:-2], size).broadcast((*origins.shape[:-2], size)).rows()
     return launch_grid(schedule, layer, origins, weights.address, schedule.view(node.output), matrices)
+
+
+@lowers("integer_matmul", refuses=integer.refusal, strides=_takes_strides, epilogue=True)
+@lowers("matmul", strides=_takes_strides, epilogue=True)
+def launch_product(schedule: Schedule, node: Node) -> str:
+    return skipping_zeros(schedule, node, partial(launch_direct, schedule, node))

@@ -107,6 +107,10 @@ class Tiling(NamedTuple):
         moved = (self.pieces * round_up(inputs, 16) if self.places > 1 else inputs) + round_up(outputs, 16)
         return weights * math.cbrt(self.tiles**3 + fetch**3) + self.places * self.tiles * moved * _TRANSFORM
 
+    def relative_cost(self, inputs: int, outputs: int) -> float:
+        """Beside the multiply-adds of the convolution as it is written."""
+        return self.cost(inputs, outputs, 1) / (inputs * outputs * math.prod(a.length * a.taps for a in self.axes))
+
     def order(self) -> Array:
         """Of the pieces: the whole ones first."""
         partial = [[(n + 1) * axis.form.window > axis.taps for n in range(axis.pieces)] for axis in self.axes]
