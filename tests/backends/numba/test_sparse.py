@@ -44,6 +44,12 @@ def test_either_way_gives_the_product(check, cpu_target, monkeypatch, name, shar
     assert ("skips zeros" in check(build)[-1].kernel) == (find_target(cpu_target).lanes >= 8)
 
 
+def test_a_window_that_lies_mostly_in_the_padding_always_skips_it(check, cpu_target):
+    attrs = {"dilations": (11, 12), "pads": ((11, 11), (12, 12))}
+    (step,) = check(lambda g: g.conv(g.input(1, 13, 15, 80), g.weights(3, 3, 80, 256), **attrs), algorithm="direct")
+    assert step.kernel.startswith("a product that skips zeros") == (find_target(cpu_target).lanes >= 8)
+
+
 def test_zeros_still_meet_an_infinite_weight(check):
     weights = np.ones((200, 128), np.float32)
     weights[5, 7] = np.inf

@@ -35,8 +35,8 @@ _RARE_SHARE = 0.15
 """So few inputs are seldom all that is not zero, and a way that needs fewer is not worth preparing."""
 
 # Measured costs, in multiply-adds of the dense tile.
-_TERM = 1.13
-"""One multiply-add that is not skipped."""
+_TERM = 1.2
+"""One multiply-add that is not skipped, with a margin for the error of the sample."""
 _BLOCK = 7
 """Loading and storing a sum, and the mispredicted branch that ends a block."""
 _FIND = 10
@@ -75,13 +75,22 @@ def _blocking(target: Target, columns: int) -> tuple[Panels, Panels, int]:
 
 
 def _applies(schedule: Schedule, node: Node) -> bool:
-    """Vectors of 128 bits would spend their time on loads. A zero times an infinite weight is no zero."""
+    """Vectors of 128 bits would spend their time on loads."""
     (x, w, *_), depth = node.inputs, depth_of(node)
     if node.attrs.get("precision") != "float32" or node.attrs.get("groups", 1) > 1 or schedule.target.lanes < 8:
         return False
-    if x.shape[-1] < 32 or w.size != depth * w.shape[-1] or node.output.size * depth < _LEAST_WORK:
-        return False
-    return _is_rectified(x, schedule.graph.producers) and is_finite(w)
+    return x.shape[-1] >= 32 and w.size == depth * w.shape[-1] and node.output.size * depth >= _LEAST_WORK
+
+
+def _unpadded(node: Node) -> float:
+    """The share of a convolution's taps that read its input rather than the zeros round it."""
+    (x, w, *_), attrs, share = node.inputs, node.attrs, 1.0
+    for axis, (low, high) in enumerate(attrs.get("pads", ())):
+        if low or high:
+            origins = np.arange(node.output.shape[axis + 1]) * attrs["strides"][axis] - low
+            taps = np.add.outer(origins, np.arange(w.shape[axis]) * attrs["dilations"][axis])
+            share *= max(np.count_nonzero((taps >= 0) & (taps < x.shape[axis + 1])), 1) / taps.size
+    return share
 
 
 def _break_even(target: Target, node: Node, relative_cost: float) -> float:
@@ -89,14 +98,17 @@ def _break_even(target: Target, node: Node, relative_cost: float) -> float:
     channels, columns = node.inputs[0].shape[-1], node.output.shape[-1]
     _, wide, longest = _blocking(target, columns)
     overhead = _BLOCK / min(longest, channels) + _FIND / columns + _FETCH * columns / node.output.size
-    return (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors)
+    return (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / _unpadded(node)
 
 
 def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], relative_cost: float = 1) -> str:
     """`usual` launches the other way, which takes `relative_cost` times as long as the dense tile would."""
     share = _break_even(schedule.target, node, relative_cost) if _applies(schedule, node) else 0
-    if share < _RARE_SHARE:
+    likely = share >= 1 or (share >= _RARE_SHARE and _is_rectified(node.inputs[0], schedule.graph.producers))
+    if not (likely and is_finite(node.inputs[1])):  # a zero times an infinite weight is no zero
         return usual()
+    if share >= 1:
+        return _launch(schedule, node, _unpadded(node))
     x, lanes = schedule.view(node.inputs[0]), schedule.target.lanes
     verdict, most = schedule.temporary((2,), INT64).address, int(share * _SAMPLES * lanes)
     record = kernels.Survey(x.address, _samples(x.shape, x.strides, lanes), _SAMPLES, most, verdict)
@@ -104,7 +116,7 @@ def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], rel
     with schedule.only_if(verdict):
         otherwise = usual()
     with schedule.only_if(verdict.plus(8)):
-        sparse = _launch(schedule, node, share)
+        sparse = _launch(schedule, node, share * _unpadded(node))
     return f"if {1 - share:.0%} of the input is zero, {sparse}; else {otherwise}"
 
 
@@ -119,7 +131,7 @@ def _samples(shape: Shape, strides: Shape, lanes: int) -> Array:
 
 @lru_cache(maxsize=1024)
 def _division(rows: int, wide: Panels, threads: int, fewest: int) -> tuple[int, int]:
-    """The rows and the panels of each of at least `fewest` tasks. Each looks through its rows and fetches its weights."""
+    """The rows and panels of each of at least `fewest` tasks, which look through their own rows and weights."""
 
     def cost(choice: tuple[int, int]) -> float:
         height, span = choice
