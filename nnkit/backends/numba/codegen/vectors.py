@@ -118,6 +118,14 @@ class Reg:
         return self.code.emit(self.dtype, 1, f"extractelement {self}, i32 0")
 
 
+def joined(parts: Sequence[Reg]) -> Reg:
+    """Vectors as one long one. LLVM cuts it up again, with each operation on all parts before the next."""
+    total = sum(part.lanes for part in parts)
+    while len(parts) > 1:
+        parts = [a.shuffle(b, range(2 * a.lanes)) for a, b in zip(parts[::2], [*parts[1::2], parts[-1]])]
+    return parts[0] if parts[0].lanes == total else parts[0].shuffle(parts[0], range(total))
+
+
 class Variable:
     """A value that a loop or a branch changes."""
 

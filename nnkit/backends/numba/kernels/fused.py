@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nnkit.backends.numba.codegen.vectors import Code, Reg
+from nnkit.backends.numba.codegen.vectors import Code, Reg, joined
 from nnkit.backends.numba.kernels.maths import implementation
 from nnkit.ir.dtypes import DType
 from nnkit.ir.formula import Formula
@@ -40,11 +40,20 @@ class Fused:
     def is_cheap(self) -> bool:
         return len(self.formula.ops) <= 6 and _CHEAP.issuperset(self.formula.ops)
 
+    @property
+    def together(self) -> int:
+        """How many vectors to compute at once. A costly op is a long chain, whose waits the other chains then fill."""
+        return 1 if _CHEAP.issuperset(self.formula.ops) else 4
+
     def __repr__(self) -> str:
         """Exact, since it is part of a kernel's key in the cache."""
         places = {term: place for place, term in enumerate(self.formula.terms)}
         terms = [(t.op, t.dtype.name, t.value, *[places[operand] for operand in t.operands]) for t in places]
         return repr((terms, self.given, self.operands))
+
+
+Place = tuple[list[Reg], Reg, Reg | None]
+"""The operands' rows, a column and a mask."""
 
 
 class Evaluator:
@@ -71,10 +80,14 @@ class Evaluator:
 
     def __call__(self, starts: list[Reg], column: Reg, mask: Reg | None, *given: Reg) -> Reg:
         """One vector of results."""
+        return self._at([(starts, column, mask)], given)
+
+    def _at(self, places: Sequence[Place], given: Sequence[Reg]) -> Reg:
+        """The results at several places as one long vector, like each of `given`."""
 
         def render(term: Formula, operands: list[Reg]) -> Reg:
             if term.op == "literal":
-                return self.code.constant(term.value, term.dtype)
+                return self.code.constant(term.value, term.dtype, len(places) * self.code.lanes)
             if term.op != "arg":
                 function = implementation(term)
                 assert function
@@ -82,17 +95,29 @@ class Evaluator:
             if term.value < len(given):
                 return given[term.value]  # type: ignore[no-any-return]
             if term.value in self._numbers:
-                return self._numbers[term.value]
-            return self._load(term.value - len(given), term.dtype, starts, column, mask)
+                number = joined([self._numbers[term.value]] * len(places))
+                number.is_number = True
+                return number
+            return joined([self._load(term.value - len(given), term.dtype, *place) for place in places])
 
         return self.fused.formula.fold(render)
 
-    def store(self, row: Reg, column: Reg, address: Reg, given: Sequence[Reg], masks: Sequence[Reg | None]) -> None:
-        """The results for neighbouring vectors of one row, from `column` on."""
-        starts, lanes = self.starts(row), self.code.lanes
-        for v, (value, mask) in enumerate(zip(given, masks)):
-            result = self(starts, column + v * lanes, mask, value)
-            self.code.store(address + v * lanes * result.dtype.itemsize, result, mask)
+    def store(
+        self, rows: Sequence[tuple[Reg, Reg]], column: Reg, given: Sequence[Reg], masks: Sequence[Reg | None]
+    ) -> None:
+        """The results for neighbouring vectors from `column` on, in rows that are given by number and address."""
+        together = self.fused.together
+        lanes, step = self.code.lanes, self.code.lanes * self.fused.formula.dtype.itemsize
+        places, addresses = [], []
+        for row, address in rows:
+            starts = self.starts(row)
+            places += [(starts, column + v * lanes, mask) for v, mask in enumerate(masks)]
+            addresses += [address + v * step for v in range(len(masks))]
+        for at in range(0, len(places), together):
+            part = slice(at, at + together)
+            results = self._at(places[part], [joined(given[part])])
+            for n, (address, place) in enumerate(zip(addresses[part], places[part])):
+                self.code.store(address, results.shuffle(results, range(n * lanes, (n + 1) * lanes)), place[2])
 
     def _load(self, index: int, dtype: DType, starts: list[Reg], column: Reg, mask: Reg | None) -> Reg:
         columns, step = self.fused.operands[index].columns, self._entries[index][2]

@@ -109,7 +109,7 @@ def sparse_tile(
         with code.when(block + 1 >= p.block_count):
             evaluate = Evaluator(code, epilogue, p.epilogue)
             address = target + code.word(target_rows, row)
-            evaluate.store(first_row + row, column, address, [total.value for total in sums], masks)
+            evaluate.store([(first_row + row, address)], column, [total.value for total in sums], masks)
 
     cursor = Variable(weights)
     for block in code.range(0, p.block_count, never_empty=True):

@@ -145,18 +145,22 @@ def tile(
     def finish(sums: list[list[Variable]], row: Reg) -> None:
         evaluate = Evaluator(code, epilogue, p.epilogue)
 
-        def finish_row(index: Reg, values: list[Reg]) -> None:
-            evaluate.store(first_row + index, column, target + code.word(target_rows, index), values, masks)
+        def finish_rows(index: Reg, values: list[Reg]) -> None:
+            places = [index + r for r in range(len(values) // vectors)]
+            evaluate.store(
+                [(first_row + at, target + code.word(target_rows, at)) for at in places], column, values, masks
+            )
 
         if epilogue.is_cheap or len(sums) == 1:
             for r, totals in enumerate(sums):
-                finish_row(row + r, [total.value for total in totals])
+                finish_rows(row + r, [total.value for total in totals])
         else:  # a loop frees the registers for the formula, and its code is written once
             spilled = code.buffer(len(sums) * vectors * size)
             save(sums, spilled)
-            for index in code.range(0, len(sums), never_empty=True):
+            rows = math.gcd(len(sums), epilogue.together // vectors or 1)
+            for index in code.range(0, len(sums), rows, never_empty=True):
                 start = spilled + index * (vectors * size)
-                finish_row(row + index, [code.load(start + v * size, kind) for v in range(vectors)])
+                finish_rows(row + index, [code.load(start + v * size, kind) for v in range(rows * vectors)])
 
     def save(sums: list[list[Variable]], address: Reg) -> None:
         for place, total in enumerate(total for totals in sums for total in totals):

@@ -265,9 +265,7 @@ def transform_output(
         for place in code.range(0, outputs, never_empty=True):
             row = code.word(p.pixels, (first + index) * outputs + place)
             with code.when(row >= 0):
-                starts, target = evaluate.starts(row), p.target + code.word(p.target_rows, row)
-                for v, mask in enumerate(masks):
-                    at = column + v * code.lanes
-                    total = code.load(results + (place * vectors + v) * size, INT32 if exact else FLOAT32)
-                    result = evaluate(starts, at, mask, total >> shift if exact else total)
-                    code.store(target + at * result.dtype.itemsize, result, mask)
+                start = results + place * (vectors * size)
+                totals = [code.load(start + v * size, INT32 if exact else FLOAT32) for v in range(vectors)]
+                target = p.target + code.word(p.target_rows, row) + column * epilogue.formula.dtype.itemsize
+                evaluate.store([(row, target)], column, [x >> shift if exact else x for x in totals], masks)
