@@ -175,7 +175,7 @@ def launch_grid(
     else:
         down = max(down, min(wanted, ceil_div(rows, 4 * layer.height)))
         down = round_up(down, schedule.threads_for(cycles)) if matrices == 1 else down
-        across = min(panels.count, ceil_div(wanted, down))
+        across = min(panels.count, ceil_div(wanted, min(down, ceil_div(rows, layer.height))))
     height, span = round_up(ceil_div(rows, down), layer.height), ceil_div(panels.count, across)
 
     ends = source.address, origins, weights, weight_matrices, target.address, target.rows()

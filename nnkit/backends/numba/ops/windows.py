@@ -63,6 +63,14 @@ def _places(space: Shape, pads: Pads, pixel_bytes: int) -> tuple[Array, Array]:
     return np.flatnonzero(real) * pixel_bytes, np.flatnonzero(~real) * pixel_bytes
 
 
+@lru_cache(maxsize=1024)
+def _band_height(lines: int, highest: int, planes: int, threads: int, overlap: float) -> int:
+    """That with which the threads finish soonest. Lines that two bands share cost as much as `overlap` more."""
+    least = ceil_div(lines, highest)
+    heights = [ceil_div(lines, count) for count in range(least, least + threads)]
+    return min(heights, key=lambda height: ceil_div(planes * ceil_div(lines, height), threads) * (height + overlap))
+
+
 @lowers("pool", refuses=_refuses_pool, epilogue=True)
 def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
     """`before` is a direct convolution that computes the input, to be run band by band along with this."""
@@ -90,14 +98,12 @@ def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
     line = tuple([size + sum(pad) for size, pad in zip(space[1:], line_pads)])
     line_bytes, stride, reach = math.prod(line) * pixel_bytes, attrs["strides"][0], spans(window, attrs["dilations"])[0]
     layer = window_layer(View.dense(Address(0), FLOAT32, (1, reach, *line, panels.width)), panel_source=True)
-    cycles = first.cycles(images * math.prod(space)) + layer.cycles(target.size // channels)
+    making = first.cycles(images * math.prod(space))
+    cycles = making + layer.cycles(target.size // channels)
 
-    # Lines that two bands share are produced twice, so bands are as high as the cache and the threads allow.
     lines, threads = target.shape[1], schedule.threads_for(cycles)
-    count = ceil_div(lines, max((CACHE_BUDGET // line_bytes - reach) // stride + 1, ceil_div(reach, stride)))
-    while count < lines and (tasks := images * count * panels.count) < 8 * threads and tasks % threads:
-        count += 1
-    height = ceil_div(lines, count)
+    highest = max((CACHE_BUDGET // line_bytes - reach) // stride + 1, ceil_div(reach, stride))
+    height = _band_height(lines, highest, images * panels.count, threads, max(reach / stride - 1, 0) * making / cycles)
     count, band_lines = ceil_div(lines, height), (height - 1) * stride + reach
 
     band = View.dense(Address(0), FLOAT32, (1, band_lines, *line, panels.width))

@@ -52,6 +52,7 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
         return work * ceil_div(blocks * groups, threads) * ceil_div(panels.count, groups) / blocks
 
     sizes = {min(tiles, round_up(ceil_div(tiles, n * height), unit)) for n in range(1, 17) for unit in (1, threads)}
+    sizes.update(range(1, min(threads, tiles) + 1))
     groupings = {ceil_div(panels.count, span) for span in range(1, panels.count + 1)}
     return min(itertools.product(sorted(sizes), sorted(groupings)), key=cycles)
 
