@@ -17,7 +17,7 @@ _FEW_CHANNELS = 8
 
 
 def is_direct(node: Node) -> bool:
-    return not is_depthwise(node) and not tiling_for(node)
+    return not is_depthwise(node) and (integer.applies(node) or not tiling_for(node))
 
 
 def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
@@ -34,9 +34,12 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
 def _conv(schedule: Schedule, node: Node) -> str:
     if is_depthwise(node):
         return slide(schedule, node)
-    if tiling := tiling_for(node) or exact_tiling(schedule, node):
-        transformed = partial(winograd, schedule, node, tiling)
-        if node.attrs.get("algorithm") == "winograd":
-            return transformed()
-        return skipping_zeros(schedule, node, transformed, tiling.relative_cost(*node.inputs[1].shape[-2:]))
-    return launch_product(schedule, node)
+    if integer.applies(node):
+        tiling = exact_tiling(schedule, node)
+        return winograd(schedule, node, tiling) if tiling else launch_product(schedule, node)
+    if not (tiling := tiling_for(node)):
+        return launch_product(schedule, node)
+    transformed = partial(winograd, schedule, node, tiling)
+    if node.attrs["algorithm"] == "winograd":
+        return transformed()
+    return skipping_zeros(schedule, node, transformed, tiling.relative_cost(*node.inputs[1].shape[-2:]))

@@ -185,7 +185,7 @@ def _best(node: Node, forced: bool) -> Tiling | None:
 
 def tiling_for(node: Node) -> Tiling | None:
     """`None` if a float convolution is better, or only, computed directly."""
-    algorithm = node.attrs["algorithm"] if node.op == "conv" else "direct"
+    algorithm = node.attrs["algorithm"]
     if algorithm == "direct" or (algorithm == "auto" and node.attrs["precision"] != "float32"):
         return None
     best = _best(node, algorithm == "winograd")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -102,43 +103,68 @@ def _redo(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels, bound:
 
 def exact_tiling(schedule: Schedule, node: Node) -> Tiling | None:
     """For an integer convolution that is best, and safely, computed in this way."""
-    tiling = exact_tiling_for(node) if integer.applies(node) and not byte_operand(schedule.target) else None
+    tiling = None if byte_operand(schedule.target) else exact_tiling_for(node)
     panels = panels_for(schedule.target, node.output.shape[-1])
     return tiling if tiling and integer.winograd_weights(node, tiling, panels) is not None else None
 
 
 class _Arithmetic(NamedTuple):
     source: View
+    transform: Callable[..., None]
     window: Window
     """Of the products."""
     weights: Field
     epilogue: Bound
+    redo: Closure | int = 0
     column_steps: Array | None = None
     """If the transformed floats are rounded to int16."""
 
 
 def _arithmetic(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels) -> _Arithmetic:
-    x, w, (formula, operands) = schedule.view(node.inputs[0]), node.inputs[1], following(schedule, node)
+    x, w, output = schedule.view(node.inputs[0]), node.inputs[1], following(schedule, node)
     shorts = Window((tiling.pieces * x.shape[-1],), (2,), INT16)
     if integer.applies(node):
         source, weights = integer.winograd_source(schedule, node), integer.winograd_weights(node, tiling, panels)
-        return _Arithmetic(source, shorts, weights, bind(shortened(formula), operands))
+        bound = bind(shortened(output.formula), output.operands)
+        return _Arithmetic(source, kernels.transform_integers, shorts, weights, bound)
+    redo = _redo(schedule, node, tiling, panels, bound := output.bound)
     if node.attrs["precision"] == "int16" and narrowing.applies(node):
         rounded, column_steps = _int16_weights(w, tiling, panels)
-        return _Arithmetic(x, shorts, rounded, bind(formula, operands), column_steps)
+        return _Arithmetic(x, kernels.transform_input, shorts, rounded, bound, redo, column_steps)
     floats = Window((tiling.pieces, w.shape[-2]), (x.shape[-1] * 4, 4))
     address = packed_constant(w, panels, tiling.forms, tiling.weights).address
-    return _Arithmetic(x, floats, address, bind(formula, operands))
+    return _Arithmetic(x, kernels.transform_input, floats, address, bound, redo)
+
+
+class _Operands(NamedTuple):
+    """Where the products find a block's inputs in a thread's scratch, as [place, tile, channel]."""
+
+    offset: int
+    place_step: int
+    tile_step: int
+    end: int
+    """Of the scratch."""
+    rounding: Closure | int = 0
+    steps_offset: int = 0
+
+
+def _rounded(floats: _Operands, places: int, tiles: int, depth: int) -> _Operands:
+    """Their copy in int16, with the value of one step for each place and tile."""
+    row_bytes = round_up(2 * depth, 4)
+    start, steps, end = laid_out(floats.end, places * tiles * row_bytes, places * tiles * 4)
+    origins = offsets((places, tiles), (floats.place_step, floats.tile_step))
+    rounding = microkernel(narrow_scratch, Narrow(floats.offset, origins, (0,), 1, depth, start, row_bytes, steps))
+    return _Operands(start, tiles * row_bytes, row_bytes, end, rounding, steps)
 
 
 def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
     w, target = node.inputs[1], schedule.view(node.output)
     tiles, places, forms = tiling.tiles, tiling.places, tiling.forms
-    inputs, outputs, exact = node.inputs[0].shape[-1], w.shape[-1], integer.applies(node)
+    inputs, outputs = node.inputs[0].shape[-1], w.shape[-1]
     panels = panels_for(schedule.target, outputs // node.attrs["groups"], node.attrs["groups"])
-    x, window, weights, bound, column_steps = _arithmetic(schedule, node, tiling, panels)
+    x, transform, window, weights, bound, redo, column_steps = _arithmetic(schedule, node, tiling, panels)
     patches, counted, pixels, windows = tables(tiling, x.shape[:-1], x.strides[:-1])
-    depth, narrow, sums = tiling.pieces * inputs, column_steps is not None, unchanged(sum_dtype(window.dtype))
+    depth, sums = tiling.pieces * inputs, unchanged(sum_dtype(window.dtype))
 
     multiply = Layer(
         schedule.target, "product", panels, window, sums.bound, group_step=w.shape[-2] * 4, panel_target=True
@@ -151,17 +177,17 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
     item, panel_bytes = x.dtype.itemsize, panels.width * 4
     tile_bytes = round_up(depth * item + -inputs * item % (4 * panels.lanes), 4 * panels.lanes)
     place_step = _odd_lines(most * tile_bytes)
-    at_inputs, at_rounded, at_steps, at_products, at_rest, scratch = laid_out(
+    at_inputs, at_products, at_rest, end = laid_out(
         8 * most,
         max(places * place_step, run * windows.shape[1] * inputs * 4),
-        places * most * words * 4 * narrow,
-        places * most * 4 * narrow,
         most * places * panel_bytes,
         panel_bytes * max(most, run),
     )
-    origins = offsets((places, most), (place_step, tile_bytes))
-    rounding = Narrow(at_inputs, origins, (0,), 1, depth, at_rounded, words * 4, at_steps)
-    steps = at_steps - at_products, most, column_steps if narrow else 0
+    operands = _Operands(at_inputs, place_step, tile_bytes, end)
+    steps: tuple[Field, Field, Field] = 0, 0, 0
+    if column_steps is not None:
+        operands = _rounded(operands, places, most, depth)
+        steps = operands.steps_offset - at_products, most, column_steps
     transform_outputs = [
         microkernel(
             kernels.transform_output,
@@ -169,30 +195,29 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
             **shape,
             forms=forms,
             pitch=panels.vectors,
-            scaled=narrow,
+            scaled=column_steps is not None,
             epilogue=bound.fused,
         )
         for size, shape in panels.variants(schedule.target)
     ]
     sizes = inputs, tiling.pieces, tiling.whole_pieces, place_step, tile_bytes
     source = kernels.Input(x.address, patches, counted, np.zeros(inputs + panels.lanes, FLOAT32), *sizes)
-    transform_input = kernels.transform_integers if exact else kernels.transform_input
     record = drivers.Winograd(
-        transform_input=microkernel(transform_input, source, forms=forms),
-        narrow=microkernel(narrow_scratch, rounding) if narrow else 0,
+        transform_input=microkernel(transform, source, forms=forms),
+        narrow=operands.rounding,
         multiply=multiply.closure,
         transform_outputs=tuple(transform_outputs),
-        redo=0 if exact else _redo(schedule, node, tiling, panels, bound),
+        redo=redo,
         weights=weights,
         places=places,
         place_weights=multiply.taps.depth * panel_bytes,
         panel_table=multiply.table,
-        input_rows=offsets((most,), (words * 4 if narrow else tile_bytes,)),
+        input_rows=offsets((most,), (operands.tile_step,)),
         product_rows=offsets((most,), (places * panel_bytes,)),
-        place_step=most * words * 4 if narrow else place_step,
+        place_step=operands.place_step,
         panel_bytes=panel_bytes,
         inputs_offset=at_inputs,
-        operands_offset=at_rounded if narrow else at_inputs,
+        operands_offset=operands.offset,
         products_offset=at_products,
         rest_offset=at_rest,
         tiles=tiles,
@@ -200,5 +225,5 @@ def winograd(schedule: Schedule, node: Node, tiling: Tiling) -> str:
         panels=panels.count,
         span=span,
     )
-    schedule.launch(driver(drivers.winograd, record), blocks * ceil_div(panels.count, span), cycles, scratch)
+    schedule.launch(driver(drivers.winograd, record), blocks * ceil_div(panels.count, span), cycles, operands.end)
     return f"Winograd {tiling}, {tiles} tiles in {blocks} blocks; {places} times {multiply}"
