@@ -36,7 +36,7 @@ def _sample(name: str) -> Path:
     return samples[name]
 
 
-def _models_in(folder: Path) -> list[str]:
+def models_in(folder: Path) -> list[str]:
     return sorted(path.name for suffix in MODEL_SUFFIXES for path in folder.glob(f"*{suffix}"))
 
 
@@ -45,10 +45,10 @@ def _on_disk(source: str) -> Path:
     if path.is_file() or (path / MANIFEST).is_file():
         return path
     if path.is_dir():
-        raise ModelError(f"it is a folder; name a model file in it. {suggest('', _models_in(path))}")
+        raise ModelError(f"it is a folder; name a model file in it. {suggest('', models_in(path))}")
     if path.exists():
         raise ModelError("it is not a regular file; read it yourself and pass the bytes")
-    if near := _models_in(path.parent):
+    if near := models_in(path.parent):
         raise ModelError(f"there is no such file in {path.parent}. {suggest(path.name, near)}")
     raise ModelError(f'there is no such file as {path}; check the path, or try "sample:digits"')
 

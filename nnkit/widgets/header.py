@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from nnkit.frontends.locations import MODEL_SUFFIXES
+from nnkit.frontends.locations import MODEL_SUFFIXES, models_in
 from nnkit.views import units
 from nnkit.views.blocks import Block
 from nnkit.views.markup import tag
@@ -22,10 +22,7 @@ class HeaderPanel(Panel):
 
     def render(self) -> object:
         bench = self.bench
-        self._nearby = self._nearby or [
-            DIGITS,
-            *sorted(p.name for suffix in MODEL_SUFFIXES for p in Path().glob(f"*{suffix}")),
-        ]
+        self._nearby = self._nearby or [DIGITS, *models_in(Path())]
         if not bench.error and not bench.worker.pending("load"):
             self._typed = ""
         source = self._typed or bench.source or (bench.model.name if bench.model else "")

@@ -39,6 +39,14 @@ def test_backends_colour_the_graph_the_interpreter_says_why_and_run_reads_the_di
     expect(bench(".nk-answer")).to_have_text("seven")
 
 
+def test_the_picker_offers_the_models_beside_the_notebook(lab):
+    for name in ("near.circle", "near.onnx", "near.tflite", "near.txt"):
+        (lab.folder / name).touch()
+    offered = lab.explore("backends=['numpy']")("datalist option[value^=near]")
+    expect(offered).to_have_count(3)
+    assert offered.first.get_attribute("value") == "near.circle"
+
+
 def test_errors_show_in_the_widget_which_stays_usable(lab):
     bench = lab.explore("'absent.onnx', backends=['numpy']")
     bench.shows("[role=alert]", "absent.onnx")
