@@ -105,6 +105,11 @@ class Reg:
             total = combine(total, total.shuffle(total, [lane ^ distance for lane in range(self.lanes)]))
         return total
 
+    def parts(self) -> list[Reg]:
+        """A long vector as ones of the target's width."""
+        lanes = self.code.lanes
+        return [self.shuffle(self, range(start, start + lanes)) for start in range(0, self.lanes, lanes)]
+
     def bits(self) -> Reg:
         """A word with a bit for each lane of this condition."""
         packed = self.code.emit(INT64, 1, f"bitcast {self} to i{self.lanes}")

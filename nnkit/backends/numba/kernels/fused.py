@@ -116,8 +116,8 @@ class Evaluator:
         for at in range(0, len(places), together):
             part = slice(at, at + together)
             results = self._at(places[part], [joined(given[part])])
-            for n, (address, place) in enumerate(zip(addresses[part], places[part])):
-                self.code.store(address, results.shuffle(results, range(n * lanes, (n + 1) * lanes)), place[2])
+            for address, result, (*_, mask) in zip(addresses[part], results.parts(), places[part]):
+                self.code.store(address, result, mask)
 
     def _load(self, index: int, dtype: DType, starts: list[Reg], column: Reg, mask: Reg | None) -> Reg:
         columns, step = self.fused.operands[index].columns, self._entries[index][2]

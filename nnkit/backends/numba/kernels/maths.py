@@ -22,7 +22,7 @@ _TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.46714340
 _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LEAST_EXPONENT = -86.6
-_ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
+ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
 # The first 174 bits of 1 / 2pi, as parts of 29.
 _TURNS = [
     (0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410 >> 192 - 29 * n) % 2**29 / 2 ** (29 * n) for n in range(1, 7)
@@ -58,8 +58,8 @@ def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
 
 def _exponent(x: Reg, factor: float, bias: int) -> tuple[Reg, Reg]:
     """The whole n nearest to x * factor, and 2^(n + bias - 127). The sum that rounds has that power's exponent bits."""
-    rounded = x.fma(factor, _ROUNDER + bias)
-    return rounded - (_ROUNDER + bias), (rounded.view(INT32) << 23).view(FLOAT32)
+    rounded = x.fma(factor, ROUNDER + bias)
+    return rounded - (ROUNDER + bias), (rounded.view(INT32) << 23).view(FLOAT32)
 
 
 def _expm1_of_rest(x: Reg, n: Reg) -> Reg:

@@ -1,6 +1,6 @@
 """Rounding the rows of a product to int16 or bfloat16, as `nnkit.ir.precision` defines it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.backends.numba.kernels.dots import INT16
-from nnkit.backends.numba.kernels.maths import cast, maximum, minimum
+from nnkit.backends.numba.kernels.maths import ROUNDER, cast, maximum, minimum
 from nnkit.ir.dtypes import FLOAT32, INT32
 from nnkit.ir.precision import INT16_NORM, INT16_PEAK
 
@@ -30,33 +30,48 @@ class Narrow(NamedTuple):
 
 def narrow(code: Code, p: Narrow, first: Reg, last: Reg, *, precision: str) -> None:
     """Gathers each row's elements into a dense row of whole words. For int16, `steps` gets the value of one step."""
+    lanes, size = code.lanes, code.vector_bytes
+    paired = p.length & -(2 * lanes)
 
     def vectors(row: Reg) -> Iterator[tuple[Reg, Reg, Reg | None]]:
+        """Two at a time, which then fill one vector of halves."""
         start = p.source + code.word(p.origins, row)
         for run in code.range(0, p.run_count, never_empty=True):
             address = start + code.word(p.runs, run)
-            for column, mask in code.along(0, p.length):
+            for column in code.range(0, paired, 2 * lanes):
+                yield run * p.length + column, code.load(address + column * 4, lanes=2 * lanes), None
+            for column, mask in code.along(paired, p.length):
                 yield run * p.length + column, code.load(address + column * 4, mask=mask), mask
 
-    def step_of(row: Reg) -> Reg:
-        squares, peaks = Variable(code.constant(0)), Variable(code.constant(0))
-        for _, x, _ in vectors(row):
-            squares.value, peaks.value = x.fma(x, squares.value), _larger(x.apply("fabs"), peaks.value)
-        norm, peak = squares.value.across(Reg.__add__).first().apply("sqrt"), peaks.value.across(_larger).first()
-        bound = peak * (cast(p.run_count * p.length, FLOAT32).apply("sqrt") / INT16_NORM)
+    def steps_of(start: Reg, count: Reg) -> Reg:
+        """With a row in each lane. Lanes past the count hold anything."""
+        for index in code.range(0, count, never_empty=True):
+            squares, peaks = ([Variable(code.constant(0)) for _ in range(2)] for _ in range(2))
+            for _, both, _ in vectors(start + index):
+                for x, square, top in zip(both.parts(), squares, peaks):
+                    square.value, top.value = x.fma(x, square.value), _larger(x.apply("fabs"), top.value)
+            code.store(all_squares + index * size, squares[0].value + squares[1].value)
+            code.store(all_peaks + index * size, _larger(peaks[0].value, peaks[1].value))
+        norm = _across_each([code.load(all_squares + n * size) for n in range(lanes)], Reg.__add__).apply("sqrt")
+        peak = _across_each([code.load(all_peaks + n * size) for n in range(lanes)], _larger)
+        bound = peak * (cast(p.run_count * p.length, FLOAT32).apply("sqrt") / INT16_NORM).spread()
         step = (peak < _SQUARES_VANISH).select(bound, minimum(norm * (1 / INT16_NORM), bound))
         return maximum(maximum(step, peak * (1 / INT16_PEAK)), float(np.finfo(FLOAT32).tiny))
 
-    if precision == "int16":  # in a loop of their own, the rows' long chains of dependent instructions overlap
-        for row in code.range(first, last):
-            code.store(p.steps + row * 4, step_of(row))
-    for row in code.range(first, last):
-        target = p.target + row * p.row_bytes
-        code.store(target + p.row_bytes - 2, code.constant(0, INT16, 1))
-        scale = (1 / code.load(p.steps + row * 4, lanes=1)).spread() if precision == "int16" else None
-        for position, x, mask in vectors(row):
-            halves = _bfloat16(x) if scale is None else cast((x * scale).apply("roundeven"), INT16)
-            code.store(target + position * 2, halves, mask)
+    all_squares, all_peaks, scales = code.buffer(lanes * size), code.buffer(lanes * size), code.buffer(size)
+    for n in range(lanes):  # what the stack held might be subnormal, and slow
+        code.store(all_squares + n * size, code.constant(1))
+        code.store(all_peaks + n * size, code.constant(1))
+    for start in code.range(first, last, lanes):
+        count = (last - start).apply("smin", lanes)
+        if precision == "int16":
+            code.store(p.steps + start * 4, steps := steps_of(start, count), code.first_lanes(count))
+            code.store(scales, 1 / steps)
+        for index in code.range(0, count, never_empty=True):
+            target, scale = p.target + (start + index) * p.row_bytes, code.load(scales + index * 4, lanes=1)
+            code.store(target + p.row_bytes - 2, code.constant(0, INT16, 1))
+            for position, x, mask in vectors(start + index):
+                code.store(target + position * 2, _int16(x, scale) if precision == "int16" else _bfloat16(x), mask)
 
 
 def narrow_scratch(code: Code, p: Narrow, first: Reg, last: Reg, scratch: Reg) -> None:
@@ -68,6 +83,21 @@ def narrow_scratch(code: Code, p: Narrow, first: Reg, last: Reg, scratch: Reg) -
 def _larger(a: Reg, b: Reg) -> Reg:
     """A NaN need not survive this, since it spoils the norm."""
     return (a > b).select(a, b)
+
+
+def _across_each(vectors: list[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
+    """Lane n combines all the lanes of vector n. Each round merges pairs of vectors."""
+    lanes, distance = len(vectors), 1
+    while len(vectors) > 1:
+        own = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
+        other = [pick ^ distance for pick in own]
+        vectors = [combine(a.shuffle(b, own), a.shuffle(b, other)) for a, b in zip(vectors[::2], vectors[1::2])]
+        distance *= 2
+    return vectors[0]
+
+
+def _int16(x: Reg, scale: Reg) -> Reg:
+    return cast(x.fma(scale.spread(x.lanes), ROUNDER).view(INT32), INT16)
 
 
 def _bfloat16(x: Reg) -> Reg:

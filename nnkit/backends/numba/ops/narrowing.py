@@ -43,7 +43,7 @@ def operands(schedule: Schedule, node: Node, panels: Panels) -> Operands:
     rows = schedule.temporary((*origins.shape[:-1], depth + depth % 2), PRECISIONS[precision])
     steps = schedule.temporary((*origins.shape[:-1], 1))
     record = Narrow(x.address, origins.rows(), runs, len(runs), length, rows.address, rows.strides[-2], steps.address)
-    cycles = steps.size * (20 + len(runs) * (4 + 4 * ceil_div(length, panels.lanes)))
+    cycles = steps.size * (12 + len(runs) * (4 + 3 * ceil_div(length, panels.lanes)))
     launch_blocks(schedule, microkernel(narrow, record, precision=precision), steps.size, 1, cycles)
 
     def column_steps() -> Array:
