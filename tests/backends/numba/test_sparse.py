@@ -44,10 +44,23 @@ def test_either_way_gives_the_product(check, cpu_target, monkeypatch, name, shar
     assert ("skips zeros" in check(build)[-1].kernel) == (find_target(cpu_target).lanes >= 8)
 
 
+@pytest.mark.parametrize("name", ["a ragged panel", "deep", "3x3, strided"])
+def test_int16_skips_pairs_of_zeros(check, cpu_target, monkeypatch, name):
+    monkeypatch.setattr(sparse, "_break_even", lambda *_: 0.5)
+    shape, weights, attrs = PRODUCTS[name]
+
+    def build(g):
+        x, w = g.map("max", g.input(*shape) - 1, 0), g.weights(*weights)
+        return x @ w if attrs is None else g.conv(x, w, **attrs)
+
+    kernel = check(build, precision="int16")[-1].kernel
+    assert ("int16 product that skips zeros" in kernel) == (find_target(cpu_target).lanes >= 8)
+
+
 def test_a_window_that_lies_mostly_in_the_padding_always_skips_it(check, cpu_target):
     attrs = {"dilations": (11, 12), "pads": ((11, 11), (12, 12))}
     (step,) = check(lambda g: g.conv(g.input(1, 13, 15, 80), g.weights(3, 3, 80, 256), **attrs), algorithm="direct")
-    assert step.kernel.startswith("a product that skips zeros") == (find_target(cpu_target).lanes >= 8)
+    assert step.kernel.startswith("float32 product that skips zeros") == (find_target(cpu_target).lanes >= 8)
 
 
 def test_zeros_still_meet_an_infinite_weight(check):

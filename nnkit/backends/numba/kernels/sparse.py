@@ -3,15 +3,17 @@
 Rows have their zeros in different places, so the tile is one row high and as wide as the registers allow. Every
 multiply-add then loads its own weights, which is fast only from the first-level cache. So the depth is cut into short
 *blocks*, and all rows use one block's weights before the next. The sums add the same terms in the same order as those
-of the dense tile.
+of the dense tile. In int16, a word holds two inputs, and is skipped if both are zero.
 """
 
 from typing import NamedTuple
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.kernels.dots import dot, sum_dtype
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
 from nnkit.backends.numba.kernels.tile import CACHE_LINE
+from nnkit.ir.dtypes import DType
 from nnkit.ir.sizes import ceil_div
 
 
@@ -40,18 +42,18 @@ def survey(code: Code, p: Survey) -> None:
 
 class Blocks(NamedTuple):
     blocks: Field
-    """For each block, its offset from a row's origin in bytes, and its elements."""
+    """For each block, its offset from a row's origin in bytes, and its length in words of four bytes."""
     block_count: Field
 
 
-def find_nonzero(code: Code, p: Blocks, source: Reg, origins: Reg, count: Reg, scratch: Reg) -> None:
-    """Fills the start of `scratch` with a word for each block and row, whose bits mark what is not zero."""
+def find_nonzero(code: Code, p: Blocks, source: Reg, origins: Reg, count: Reg, scratch: Reg, *, dtype: DType) -> None:
+    """Fills the start of `scratch` with 64 bits for each block and row, which mark the words that are not zero."""
     for row in code.range(0, count, never_empty=True):
         origin = source + code.word(origins, row)
         for block in code.range(0, p.block_count, never_empty=True):
             start, bits = origin + code.word(p.blocks, 2 * block), Variable(code.index(0))
             for at, mask in code.along(0, code.word(p.blocks, 2 * block + 1)):
-                bits.value |= _nonzero(code.load(start + at * 4, mask=mask)) << at
+                bits.value |= _nonzero(code.load(start + at * 4, sum_dtype(dtype), mask)) << at
             code.store(scratch + (block * count + row) * 8, bits.value)
 
 
@@ -78,31 +80,33 @@ def sparse_tile(
     column: Reg,
     scratch: Reg,
     *,
+    dtype: DType,
     vectors: int,
     pitch: int,
     ragged: bool,
     longest: int,
     epilogue: Fused,
 ) -> None:
-    """Like `tile`, after `find_nonzero`. The sums wait in `scratch`, behind its words. No block exceeds `longest`."""
-    size, weight_step = code.vector_bytes, pitch * code.vector_bytes
+    """Like `tile`, after `find_nonzero`. The sums wait in `scratch`, behind its bits. No block exceeds `longest`."""
+    kind, size, weight_step = sum_dtype(dtype), code.vector_bytes, pitch * code.vector_bytes
     masks = code.row_masks(vectors, p.width if ragged else None)
     panels = range(ceil_div(vectors, pitch))
     waiting = (scratch + p.block_count * count * 8 + CACHE_LINE - 1) & -CACHE_LINE
     pace = (code.index(longest * weight_step // CACHE_LINE - 1) // count + 1) * CACHE_LINE
 
     def one_row(block: Reg, row: Reg, offset: Reg, bases: list[Reg]) -> None:
-        sums, kept = [Variable(code.constant(0)) for _ in range(vectors)], waiting + row * (vectors * size)
+        sums, kept = [Variable(code.constant(0, kind)) for _ in range(vectors)], waiting + row * (vectors * size)
         with code.when(block > 0):
             for v, total in enumerate(sums):
-                total.value = code.load(kept + v * size)
+                total.value = code.load(kept + v * size, kind)
         start, bits = source + code.word(origins, row) + offset, Variable(code.word(scratch, block * count + row))
         with code.repeat(lambda: ~bits.value.equals(0)):
             at = bits.value.lowest_bit()
             bits.value &= bits.value - 1
-            x = code.broadcast(start + at * 4)
+            x = code.broadcast(start + at * 4, kind)
             for v, total in enumerate(sums):
-                total.value = x.fma(code.load(bases[v // pitch] + at * weight_step + v % pitch * size), total.value)
+                w = code.load(bases[v // pitch] + at * weight_step + v % pitch * size, kind)
+                total.value = dot(total.value, x, w, dtype)
         with code.when(block + 1 < p.block_count):
             for v, total in enumerate(sums):
                 code.store(kept + v * size, total.value)

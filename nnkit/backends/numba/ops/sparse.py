@@ -12,6 +12,7 @@ from nnkit.backends.numba.codegen.target import Target
 from nnkit.backends.numba.drivers import layers
 from nnkit.backends.numba.kernels import sparse as kernels
 from nnkit.backends.numba.kernels.tile import SUMS_IN_FLIGHT
+from nnkit.backends.numba.ops import narrowing
 from nnkit.backends.numba.ops.layers import ONE_MATRIX
 from nnkit.backends.numba.ops.operands import depth_of, float_operands
 from nnkit.backends.numba.ops.panels import Panels, panel_table, panels_for
@@ -29,6 +30,7 @@ _BLOCK_BYTES = 24 << 10
 _MOST_ROWS = 256
 """Of a task, whose sums wait in the second-level cache."""
 
+_PER_WORD = {"float32": 1, "int16": 2}
 _SAMPLES = 32
 _LEAST_WORK = 1_000_000
 _RARE_SHARE = 0.15
@@ -67,7 +69,7 @@ def _is_rectified(value: Value, producers: Mapping[Value, Node]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _blocking(target: Target, columns: int) -> tuple[Panels, Panels, int]:
-    """The panels as they are packed and as they are computed, and the elements of the longest block."""
+    """The panels as they are packed and as they are computed, and the words of the longest block."""
     packed = panels_for(target, columns)
     count = max(packed.each // ceil_div(SUMS_IN_FLIGHT, packed.vectors), 1)
     wide = packed.joined(ceil_div(packed.each, count))
@@ -77,7 +79,7 @@ def _blocking(target: Target, columns: int) -> tuple[Panels, Panels, int]:
 def _applies(schedule: Schedule, node: Node) -> bool:
     """Vectors of 128 bits would spend their time on loads."""
     (x, w, *_), depth = node.inputs, depth_of(node)
-    if node.attrs.get("precision") != "float32" or node.attrs.get("groups", 1) > 1 or schedule.target.lanes < 8:
+    if node.attrs.get("precision") not in _PER_WORD or node.attrs.get("groups", 1) > 1 or schedule.target.lanes < 8:
         return False
     return x.shape[-1] >= 32 and w.size == depth * w.shape[-1] and node.output.size * depth >= _LEAST_WORK
 
@@ -95,10 +97,12 @@ def _unpadded(node: Node) -> float:
 
 def _break_even(target: Target, node: Node, relative_cost: float) -> float:
     """The share of inputs that are not zero, below which skipping the others is faster."""
-    channels, columns = node.inputs[0].shape[-1], node.output.shape[-1]
+    columns, per_word = node.output.shape[-1], _PER_WORD[node.attrs["precision"]]
     _, wide, longest = _blocking(target, columns)
-    overhead = _BLOCK / min(longest, channels) + _FIND / columns + _FETCH * columns / node.output.size
-    return (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / _unpadded(node)
+    block = min(longest, node.inputs[0].shape[-1] // per_word)
+    overhead = _BLOCK / block + _FIND / columns + _FETCH * columns / node.output.size
+    words = (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / _unpadded(node)
+    return words if words >= 1 else 1 - math.pow(1 - words, 1 / per_word)
 
 
 def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], relative_cost: float = 1) -> str:
@@ -146,17 +150,20 @@ def _division(rows: int, wide: Panels, threads: int, fewest: int) -> tuple[int, 
 
 def _launch(schedule: Schedule, node: Node, share: float) -> str:
     packed, wide, longest = _blocking(schedule.target, node.output.shape[-1])
-    source, window, weights, output = float_operands(schedule, node, packed)
-    (runs, length), bound, target = window.runs, output.bound, schedule.view(node.output)
+    operands = narrowing.operands if narrowing.applies(node) else float_operands
+    source, window, weights, output = operands(schedule, node, packed)
+    (runs, elements), bound, target = window.runs, output.bound, schedule.view(node.output)
+    length = ceil_div(elements * window.dtype.itemsize, 4)
     piece = round_up(ceil_div(length, ceil_div(length, longest)), wide.lanes)
     cuts = [(4 * cut, min(piece, length - cut)) for cut in range(0, length, piece)]
     table = np.array([(run + cut, size) for run in runs.tolist() for cut, size in cuts], INT64)
-    blocks, column_bytes = kernels.Blocks(table, len(table)), 4 * depth_of(node)
+    blocks, column_bytes = kernels.Blocks(table, len(table)), 4 * len(runs) * length
     step = wide.width * column_bytes
     tiles = [
         microkernel(
             kernels.sparse_tile,
             kernels.SparseTile(*blocks, width, bound.table, packed.width * column_bytes, step),
+            dtype=window.dtype,
             pitch=packed.vectors,
             longest=longest,
             epilogue=bound.fused,
@@ -168,9 +175,9 @@ def _launch(schedule: Schedule, node: Node, share: float) -> str:
 
     rows, cycles = target.size // wide.columns, share * target.size * depth_of(node) / wide.lanes / 2
     height, span = _division(rows, wide, schedule.threads_for(cycles), int(cycles // LONGEST_TASK))
-    down, first = ceil_div(rows, height), microkernel(kernels.find_nonzero, blocks)
+    down, first = ceil_div(rows, height), microkernel(kernels.find_nonzero, blocks, dtype=window.dtype)
     ends = source.address, source.rows(), weights.address, ONE_MATRIX, target.address, target.rows()
     record = layers.Grid(layer, *ends, rows, height, wide.count, span, down < schedule.threads, first)
     scratch = laid_out(height * len(table) * 8, height * wide.width * 4)[-1]
     schedule.launch(driver(layers.grid, record), down * ceil_div(wide.count, span), cycles, scratch)
-    return f"a product that skips zeros, in {len(table)} blocks and {wide.count} panels of {wide.width}"
+    return f"{window.dtype} product that skips zeros, in {len(table)} blocks and {wide.count} panels of {wide.width}"
