@@ -1,6 +1,7 @@
 """A convolution and the pooling or depthwise convolution after it as one step, with what lies between in the cache."""
 
 from nnkit.backends.numba.ops.convolution import is_direct
+from nnkit.backends.numba.ops.sparse import is_rectified
 from nnkit.backends.numba.ops.table import LOWERINGS, lowers
 from nnkit.backends.numba.ops.windows import is_depthwise, slide, window_shape
 from nnkit.backends.numba.schedule import Schedule
@@ -11,6 +12,9 @@ from nnkit.ir.windows import spans
 
 _LONGEST_REACH = 7
 """A window that spans more lines makes neighbouring bands compute too much twice."""
+
+_DEEP_PRODUCT = 256
+"""With this many inputs from a ReLU, a product gains more by skipping zeros on its own than by a chain."""
 
 
 def _slides(node: Node) -> bool:
@@ -26,6 +30,9 @@ def chain_windows(graph: Graph, backend: str) -> Graph:
             return None
         first = g.producers.get(between)
         if not (first and first.attrs.get("groups") == 1 and g.may_merge(first) and is_direct(first)):
+            return None
+        x = first.inputs[0]
+        if first.op == "conv" and x.shape[-1] >= _DEEP_PRODUCT and is_rectified(x, g.producers):
             return None
         inputs = tuple(dict.fromkeys(value for value in (*first.inputs, *node.inputs[1:]) if not value.constant))
         g.absorb(first)

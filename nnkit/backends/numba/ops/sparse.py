@@ -53,7 +53,7 @@ def _rectifies(formula: Formula) -> bool:
     return formula.op == "max" and any(term.op == "literal" and term.value == 0 for term in formula.operands)
 
 
-def _is_rectified(value: Value, producers: Mapping[Value, Node]) -> bool:
+def is_rectified(value: Value, producers: Mapping[Value, Node]) -> bool:
     """Whether it comes from a ReLU, through nothing but steps that keep zeros."""
     while node := producers.get(value):
         last = node.attrs["body"].nodes[-1] if node.op == "group" else node
@@ -108,7 +108,7 @@ def _break_even(target: Target, node: Node, relative_cost: float) -> float:
 def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], relative_cost: float = 1) -> str:
     """`usual` launches the other way, which takes `relative_cost` times as long as the dense tile would."""
     share = _break_even(schedule.target, node, relative_cost) if _applies(schedule, node) else 0
-    likely = share >= 1 or (share >= _RARE_SHARE and _is_rectified(node.inputs[0], schedule.graph.producers))
+    likely = share >= 1 or (share >= _RARE_SHARE and is_rectified(node.inputs[0], schedule.graph.producers))
     if not (likely and is_finite(node.inputs[1])):  # a zero times an infinite weight is no zero
         return usual()
     if share >= 1:
