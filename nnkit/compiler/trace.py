@@ -22,18 +22,19 @@ class Folds:
         self._directives = directives
         self._results: dict[Hashable, Sequence[Datum]] = {}
 
-    def _key(self, node: SourceNode, scope: Scope) -> Hashable:
+    def key(self, node: SourceNode, scope: Scope) -> Hashable:
+        """`None` unless the node reads only small constants."""
         inputs: list[Any] = [scope.get(name) for name in node.inputs]
         if node.subgraphs or not all(map(_is_small_constant, inputs)):
             return None
         return node.meaning, self._directives.of(node), *[value.key for value in inputs]
 
-    def recall(self, node: SourceNode, scope: Scope) -> Sequence[Datum] | None:
-        return self._results.get(self._key(node, scope))
+    def recall(self, key: Hashable) -> Sequence[Datum] | None:
+        return self._results.get(key)
 
-    def note(self, node: SourceNode, scope: Scope, results: Sequence[Datum]) -> None:
+    def note(self, key: Hashable, results: Sequence[Datum]) -> None:
         """Only a trace may note results, since it alone knows that they are the same in every run."""
-        if all(map(_is_small_constant, results)) and (key := self._key(node, scope)):
+        if key and all(map(_is_small_constant, results)):
             if len(self._results) >= _MOST_FOLDS:
                 self._results.clear()
             self._results[key] = results
@@ -88,11 +89,12 @@ class Trace:
                 scope[name] = self.tensors[name] = datum
 
     def _results(self, node: SourceNode, scope: Scope) -> Sequence[Datum]:
-        if folded := self._folds.recall(node, scope):
+        key = self._folds.key(node, scope)
+        if folded := self._folds.recall(key):
             return folded
         self._directives.stamp(self._g, node)
         results = build(self._g, node, scope, self._inline)
-        self._folds.note(node, scope, results)
+        self._folds.note(key, results)
         return results
 
     def _inline(self, graph: SourceGraph, arguments: Scope) -> list[Datum]:

@@ -287,7 +287,7 @@ class Runner:
             for node in stretch.nodes:
                 context.directives.stamp(g, node)
                 g.log, g.saw_data = record.log_for(node), False
-                results = context.folds.recall(node, scope) or build(g, node, scope, call)
+                results = context.folds.recall(context.folds.key(node, scope)) or build(g, node, scope, call)
                 for name, datum in zip(node.outputs, results):
                     if name not in stretch.given:
                         scope[name] = map_leaves(computed, datum) if g.saw_data else datum

@@ -48,9 +48,8 @@ class Name:
     def __html__(self) -> Markup:
         long = len(self.text) > _LONGEST_NAME  # TFLite names a fused op by all its parts
         text, whole = (self.text[: _LONGEST_NAME - 1] + "…", self.text) if long else (self.text, None)
-        wrap = ";overflow-wrap:anywhere" * (
-            len(text) > _LONGEST_NAME // 2
-        )  # or it would push other columns out of view
+        # Unbroken, a long name would push a table's other columns out of view.
+        wrap = ";overflow-wrap:anywhere" if len(text) > _LONGEST_NAME // 2 else ""
         style = f"font-family:monospace;font-size:12px{wrap}"
         name = tag("span", text, style=style, title=whole, data_node=link(self.node))
         remark = tag("span", " ", self.remark, style=f"font-size:12px;{MUTED}") if self.remark else None

@@ -59,9 +59,10 @@ def narrow(code: Code, p: Narrow, first: Reg, last: Reg, *, precision: str) -> N
         return maximum(maximum(step, peak * (1 / INT16_PEAK)), float(np.finfo(FLOAT32).tiny))
 
     all_squares, all_peaks, scales = code.buffer(lanes * size), code.buffer(lanes * size), code.buffer(size)
-    for n in range(lanes):  # what the stack held might be subnormal, and slow
-        code.store(all_squares + n * size, code.constant(1))
-        code.store(all_peaks + n * size, code.constant(1))
+    if precision == "int16":
+        for n in range(lanes):  # what the stack held might be subnormal, and slow
+            code.store(all_squares + n * size, code.constant(1))
+            code.store(all_peaks + n * size, code.constant(1))
     for start in code.range(first, last, lanes):
         count = (last - start).apply("smin", lanes)
         if precision == "int16":

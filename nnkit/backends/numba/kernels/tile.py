@@ -36,6 +36,7 @@ SUMS_IN_FLIGHT = 8
 """With fewer independent sums in a tile, each multiply-add waits for the one before."""
 
 _MANY_ROWS = 62
+"""The last count that has a bit in a positive word. More rows start with the same tile."""
 
 
 def _openings(heights: Collection[int], vectors: int) -> dict[int, int]:

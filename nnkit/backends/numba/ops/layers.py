@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -47,6 +48,16 @@ class Window(NamedTuple):
             return offsets(shape[:-1], strides[:-1]), shape[-1]
         return offsets(shape, strides), 1
 
+    def runs_in_words(self) -> tuple[list[int], int]:
+        """The same as a product reads them, in whole words."""
+        starts, length = self.runs
+        return starts.tolist(), ceil_div(length * self.dtype.itemsize, 4)
+
+
+def cut_runs(starts: Sequence[int], words: int, piece: int) -> list[tuple[int, int]]:
+    """Runs of so many words in pieces: the offset of each in bytes, and its words."""
+    return [(start + 4 * cut, min(piece, words - cut)) for start in starts for cut in range(0, words, piece)]
+
 
 class Taps(NamedTuple):
     """The tables that `Tile` describes."""
@@ -59,16 +70,14 @@ class Taps(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def taps_for(window: Window, weight_step: int = 0) -> Taps:
-    """Only a product has a `weight_step`. It reads each run in whole words."""
+    """Only a product has a `weight_step`."""
     if not weight_step:
         table = offsets(window.shape, window.strides)
         return Taps(table, np.array([[0, 0], [table.nbytes, 0]], np.int64), len(table), False)
-    runs, length = window.runs
-    words, most = ceil_div(length * window.dtype.itemsize, 4), CACHE_BUDGET // 2 // weight_step
+    (starts, words), most = window.runs_in_words(), CACHE_BUDGET // 2 // weight_step
     deep = words >= _DEEP
     piece = ceil_div(words, ceil_div(words, most)) if deep else 1
-    starts = runs.tolist()
-    taps = [(start + 4 * cut, min(piece, words - cut)) for start in starts for cut in range(0, words, piece)]
+    taps = cut_runs(starts, words, piece)
     taps += [(starts[word // words] + word % words * 4, 1) for word in window.repeats]
     table = np.array([(start, 4 * length) if deep else start for start, length in taps], np.int64)
     depths = [0, *itertools.accumulate([length for _, length in taps])]

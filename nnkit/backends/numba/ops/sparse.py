@@ -13,9 +13,10 @@ from nnkit.backends.numba.drivers import layers
 from nnkit.backends.numba.kernels import sparse as kernels
 from nnkit.backends.numba.kernels.tile import SUMS_IN_FLIGHT
 from nnkit.backends.numba.ops import narrowing
-from nnkit.backends.numba.ops.layers import ONE_MATRIX
+from nnkit.backends.numba.ops.layers import ONE_MATRIX, cut_runs
 from nnkit.backends.numba.ops.operands import depth_of, float_operands
 from nnkit.backends.numba.ops.panels import Panels, panel_table, panels_for
+from nnkit.backends.numba.ops.tiling import plain_axes
 from nnkit.backends.numba.schedule import LONGEST_TASK, Schedule, laid_out
 from nnkit.ir import Array, Node, Shape, Value
 from nnkit.ir.dtypes import INT64
@@ -86,33 +87,35 @@ def _applies(schedule: Schedule, node: Node) -> bool:
 
 def _unpadded(node: Node) -> float:
     """The share of a convolution's taps that read its input rather than the zeros round it."""
-    (x, w, *_), attrs, share = node.inputs, node.attrs, 1.0
-    for axis, (low, high) in enumerate(attrs.get("pads", ())):
-        if low or high:
-            origins = np.arange(node.output.shape[axis + 1]) * attrs["strides"][axis] - low
-            taps = np.add.outer(origins, np.arange(w.shape[axis]) * attrs["dilations"][axis])
-            share *= max(np.count_nonzero((taps >= 0) & (taps < x.shape[axis + 1])), 1) / taps.size
+    share = 1.0
+    if any(map(any, node.attrs.get("pads", ()))):
+        for axis, size in zip(plain_axes(node), node.inputs[0].shape[1:]):
+            taps = axis.inputs()
+            share *= max(int(np.count_nonzero((taps >= 0) & (taps < size))), 1) / taps.size
     return share
 
 
-def _break_even(target: Target, node: Node, relative_cost: float) -> float:
+def _break_even(target: Target, node: Node, relative_cost: float, unpadded: float) -> float:
     """The share of inputs that are not zero, below which skipping the others is faster."""
     columns, per_word = node.output.shape[-1], _PER_WORD[node.attrs["precision"]]
     _, wide, longest = _blocking(target, columns)
     block = min(longest, node.inputs[0].shape[-1] // per_word)
     overhead = _BLOCK / block + _FIND / columns + _FETCH * columns / node.output.size
-    words = (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / _unpadded(node)
+    words = (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / unpadded
     return words if words >= 1 else 1 - math.pow(1 - words, 1 / per_word)
 
 
 def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], relative_cost: float = 1) -> str:
     """`usual` launches the other way, which takes `relative_cost` times as long as the dense tile would."""
-    share = _break_even(schedule.target, node, relative_cost) if _applies(schedule, node) else 0
+    if not _applies(schedule, node):
+        return usual()
+    unpadded = _unpadded(node)
+    share = _break_even(schedule.target, node, relative_cost, unpadded)
     likely = share >= 1 or (share >= _RARE_SHARE and is_rectified(node.inputs[0], schedule.graph.producers))
     if not (likely and is_finite(node.inputs[1])):  # a zero times an infinite weight is no zero
         return usual()
     if share >= 1:
-        return _launch(schedule, node, _unpadded(node))
+        return _launch(schedule, node, unpadded)
     x, lanes = schedule.view(node.inputs[0]), schedule.target.lanes
     verdict, most = schedule.temporary((2,), INT64).address, int(share * _SAMPLES * lanes)
     record = kernels.Survey(x.address, _samples(x.shape, x.strides, lanes), _SAMPLES, most, verdict)
@@ -120,7 +123,7 @@ def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], rel
     with schedule.only_if(verdict):
         otherwise = usual()
     with schedule.only_if(verdict.plus(8)):
-        sparse = _launch(schedule, node, share * _unpadded(node))
+        sparse = _launch(schedule, node, share * unpadded)
     return f"if {1 - share:.0%} of the input is zero, {sparse}; else {otherwise}"
 
 
@@ -152,11 +155,9 @@ def _launch(schedule: Schedule, node: Node, share: float) -> str:
     packed, wide, longest = _blocking(schedule.target, node.output.shape[-1])
     operands = narrowing.operands if narrowing.applies(node) else float_operands
     source, window, weights, output = operands(schedule, node, packed)
-    (runs, elements), bound, target = window.runs, output.bound, schedule.view(node.output)
-    length = ceil_div(elements * window.dtype.itemsize, 4)
+    (runs, length), bound, target = window.runs_in_words(), output.bound, schedule.view(node.output)
     piece = round_up(ceil_div(length, ceil_div(length, longest)), wide.lanes)
-    cuts = [(4 * cut, min(piece, length - cut)) for cut in range(0, length, piece)]
-    table = np.array([(run + cut, size) for run in runs.tolist() for cut, size in cuts], INT64)
+    table = np.array(cut_runs(runs, length, piece), INT64)
     blocks, column_bytes = kernels.Blocks(table, len(table)), 4 * len(runs) * length
     step = wide.width * column_bytes
     tiles = [

@@ -172,14 +172,19 @@ def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: boo
     return best if best and (forced or costs[best] < 0.88 * plain.cost(inputs, outputs, groups)) else None
 
 
+def plain_axes(node: Node) -> list[Axis]:
+    """The spatial axes of a convolution, untransformed."""
+    attrs, space, window = node.attrs, node.output.shape[1:-1], node.inputs[1].shape[:-2]
+    sizes = zip(space, window, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
+    return [Axis(_PLAIN, *axis) for axis in sizes]
+
+
 def _best(node: Node, forced: bool) -> Tiling | None:
-    attrs, w = node.attrs, node.inputs[1]
-    (*window, inputs, outputs), groups = w.shape, attrs["groups"]
+    w = node.inputs[1]
+    (*window, inputs, outputs), groups = w.shape, node.attrs["groups"]
     if not w.constant or max(window[-2:]) < 2 or (groups > 1 and inputs < _NARROWEST):
         return None
-    images, *space, _ = node.output.shape
-    sizes = zip(space, window, attrs["strides"], attrs["dilations"], [low for low, _ in attrs["pads"]])
-    plain = Tiling((Axis(_PLAIN, images, 1, 1, 1, 0), *[Axis(_PLAIN, *axis) for axis in sizes]))
+    plain = Tiling((Axis(_PLAIN, node.output.shape[0], 1, 1, 1, 0), *plain_axes(node)))
     return _cheapest(plain, inputs, outputs // groups, groups, forced)
 
 
