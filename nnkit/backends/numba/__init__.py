@@ -20,7 +20,7 @@ from nnkit.backends.numba.ops.narrowing import PRECISIONS
 from nnkit.backends.numba.ops.table import LOWERINGS
 from nnkit.backends.numba.team import Team
 from nnkit.errors import ConfigError
-from nnkit.ir import Node, Shape, Value
+from nnkit.ir import Graph, Node, Shape, Value
 from nnkit.ir.rewrite import Pass
 
 
@@ -43,8 +43,11 @@ class NumbaBackend(Backend):
 
     @property
     def passes(self) -> Sequence[Pass]:  # type: ignore[override]
+        def run(graph: Graph) -> Graph:
+            return graph if self.probe() else chain_windows(graph, self.id, self.target)
+
         help = "Runs a convolution and the depthwise convolution or pooling after it band by band, within the cache."
-        return [Pass("chain_windows", lambda graph: chain_windows(graph, self.id), help)]
+        return [Pass("chain_windows", run, help)]
 
     def supports(self, node: Node) -> Refusal | None:
         return ops.refusal(node)

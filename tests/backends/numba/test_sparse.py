@@ -63,13 +63,21 @@ def test_a_window_that_lies_mostly_in_the_padding_always_skips_it(check, cpu_tar
     assert step.kernel.startswith("float32 product that skips zeros") == (find_target(cpu_target).lanes >= 8)
 
 
-@pytest.mark.parametrize(("channels", "steps"), [(64, 2), (300, 3)])
-def test_a_deep_product_of_rectified_inputs_is_not_chained_to_the_next_window(check, channels, steps):
+@pytest.mark.parametrize(
+    ("channels", "changes", "skips"),
+    [
+        (64, {}, False),
+        (300, {}, True),
+        (300, {"precision": "bfloat16"}, False),
+        (300, {"computed_weights": True}, False),
+    ],
+)
+def test_a_deep_product_leaves_its_chain_only_to_skip_zeros(check, cpu_target, channels, changes, skips):
     def build(g):
         wide = g.conv(g.map("max", g.input(1, 9, 9, channels), 0), g.weights(1, 1, channels, 128))
         return g.conv(wide, g.weights(3, 3, 1, 128), pads=SAME, groups=128)
 
-    assert len(check(build)) == steps
+    assert len(check(build, **changes)) == 2 + (skips and find_target(cpu_target).lanes >= 8)
 
 
 def test_zeros_still_meet_an_infinite_weight(check):

@@ -1,7 +1,8 @@
 """A convolution and the pooling or depthwise convolution after it as one step, with what lies between in the cache."""
 
+from nnkit.backends.numba.codegen.target import Target
 from nnkit.backends.numba.ops.convolution import is_direct
-from nnkit.backends.numba.ops.sparse import is_rectified
+from nnkit.backends.numba.ops.sparse import worthwhile_share
 from nnkit.backends.numba.ops.table import LOWERINGS, lowers
 from nnkit.backends.numba.ops.windows import is_depthwise, slide, window_shape
 from nnkit.backends.numba.schedule import Schedule
@@ -23,7 +24,7 @@ def _slides(node: Node) -> bool:
     return spans(window_shape(node), node.attrs["dilations"])[0] <= _LONGEST_REACH
 
 
-def chain_windows(graph: Graph, backend: str) -> Graph:
+def chain_windows(graph: Graph, backend: str, target: Target) -> Graph:
     def rule(g: Rewriter, node: Node) -> Value | None:
         between = node.inputs[0]
         if node.backend != backend or not _slides(node) or g.uses(between) > 1:
@@ -31,8 +32,7 @@ def chain_windows(graph: Graph, backend: str) -> Graph:
         first = g.producers.get(between)
         if not (first and first.attrs.get("groups") == 1 and g.may_merge(first) and is_direct(first)):
             return None
-        x = first.inputs[0]
-        if first.op == "conv" and x.shape[-1] >= _DEEP_PRODUCT and is_rectified(x, g.producers):
+        if first.inputs[0].shape[-1] >= _DEEP_PRODUCT and worthwhile_share(target, first, g.producers):
             return None
         inputs = tuple(dict.fromkeys(value for value in (*first.inputs, *node.inputs[1:]) if not value.constant))
         g.absorb(first)

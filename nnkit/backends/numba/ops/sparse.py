@@ -54,7 +54,7 @@ def _rectifies(formula: Formula) -> bool:
     return formula.op == "max" and any(term.op == "literal" and term.value == 0 for term in formula.operands)
 
 
-def is_rectified(value: Value, producers: Mapping[Value, Node]) -> bool:
+def _is_rectified(value: Value, producers: Mapping[Value, Node]) -> bool:
     """Whether it comes from a ReLU, through nothing but steps that keep zeros."""
     while node := producers.get(value):
         last = node.attrs["body"].nodes[-1] if node.op == "group" else node
@@ -77,10 +77,10 @@ def _blocking(target: Target, columns: int) -> tuple[Panels, Panels, int]:
     return packed, wide, min(_BLOCK_BYTES // (4 * wide.width) // wide.lanes * wide.lanes, 64)
 
 
-def _applies(schedule: Schedule, node: Node) -> bool:
+def _applies(target: Target, node: Node) -> bool:
     """Vectors of 128 bits would spend their time on loads."""
     (x, w, *_), depth = node.inputs, depth_of(node)
-    if node.attrs.get("precision") not in _PER_WORD or node.attrs.get("groups", 1) > 1 or schedule.target.lanes < 8:
+    if node.attrs.get("precision") not in _PER_WORD or node.attrs.get("groups", 1) > 1 or target.lanes < 8:
         return False
     return x.shape[-1] >= 32 and w.size == depth * w.shape[-1] and node.output.size * depth >= _LEAST_WORK
 
@@ -95,25 +95,30 @@ def _unpadded(node: Node) -> float:
     return share
 
 
-def _break_even(target: Target, node: Node, relative_cost: float, unpadded: float) -> float:
+def _break_even(target: Target, node: Node, relative_cost: float) -> float:
     """The share of inputs that are not zero, below which skipping the others is faster."""
     columns, per_word = node.output.shape[-1], _PER_WORD[node.attrs["precision"]]
     _, wide, longest = _blocking(target, columns)
     block = min(longest, node.inputs[0].shape[-1] // per_word)
     overhead = _BLOCK / block + _FIND / columns + _FETCH * columns / node.output.size
-    words = (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / unpadded
+    words = (relative_cost - overhead) / max(_TERM, SUMS_IN_FLIGHT / wide.vectors) / _unpadded(node)
     return words if words >= 1 else 1 - math.pow(1 - words, 1 / per_word)
+
+
+def worthwhile_share(target: Target, node: Node, producers: Mapping[Value, Node], relative_cost: float = 1) -> float:
+    """The break-even, if this node can skip zeros and its input may well have enough of them; else 0."""
+    if not _applies(target, node):
+        return 0
+    share = _break_even(target, node, relative_cost)
+    likely = share >= 1 or (share >= _RARE_SHARE and _is_rectified(node.inputs[0], producers))
+    return share if likely and is_finite(node.inputs[1]) else 0  # a zero times an infinite weight is no zero
 
 
 def skipping_zeros(schedule: Schedule, node: Node, usual: Callable[[], str], relative_cost: float = 1) -> str:
     """`usual` launches the other way, which takes `relative_cost` times as long as the dense tile would."""
-    if not _applies(schedule, node):
+    if not (share := worthwhile_share(schedule.target, node, schedule.graph.producers, relative_cost)):
         return usual()
     unpadded = _unpadded(node)
-    share = _break_even(schedule.target, node, relative_cost, unpadded)
-    likely = share >= 1 or (share >= _RARE_SHARE and is_rectified(node.inputs[0], schedule.graph.producers))
-    if not (likely and is_finite(node.inputs[1])):  # a zero times an infinite weight is no zero
-        return usual()
     if share >= 1:
         return _launch(schedule, node, unpadded)
     x, lanes = schedule.view(node.inputs[0]), schedule.target.lanes
