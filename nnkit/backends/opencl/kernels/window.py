@@ -34,6 +34,8 @@ _WINDOW = """
 """
 
 _MOST_UNROLLED = 11
+_MOST_LOADS = 25
+"""A compiler starts all the loads of unrolled rows at once, and more than these spill out of the registers."""
 
 
 def _run_length(job: Job, taps: int, vectors: int) -> int:
@@ -78,14 +80,14 @@ def _sliding(job: Job, kind: str, window: Shape, identity: str, accumulate: str,
         read_weights = f"{number_type} weight[TAPS][WIDTH]; EACH(tap, TAPS) {{ {load} }}"
         read += x.rounding("seen", width, precision)
 
-    rows = math.prod(window[:-1])
+    rows, reach = math.prod(window[:-1]), (run - 1) * attrs["strides"][-1] + taps
     index = [(f"(uint)item / {grid[-2] * grid[-1]}", range(last - 1)), ("first + r", [last - 1]), ("channel", [last])]
     body = fill(
         _WINDOW,
         WIDTH=width, RUN=run, ROWS=rows, TAPS=taps, LENGTH=length,
         STRIDE=attrs["strides"][-1], DILATION=attrs["dilations"][-1], BEFORE=attrs["pads"][-1][0],
-        rows_at_once=rows if rows * taps <= 32 else 1,
-        places_at_once=(run - 1) * attrs["strides"][-1] + taps if weights or taps <= _MOST_UNROLLED else 4,
+        rows_at_once=rows if rows * reach <= _MOST_LOADS else 1,
+        places_at_once=reach if weights or taps <= _MOST_UNROLLED else 4,
         channel=coordinate("item", grid, last), run=coordinate("item", grid, last - 1),
         type=number_type, identity=identity, read_weights=read_weights, inside=inside, read=read,
         accumulate=accumulate, store=result.store("total[r]", index, width),
