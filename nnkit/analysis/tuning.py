@@ -104,8 +104,9 @@ def _products(plan: Plan) -> Iterator[Node]:
 
 
 def _has_algorithms(node: Node) -> bool:
-    plain = node.op == "conv" and node.inputs[1].shape[-2] > 1 and 1 in node.attrs["strides"]
-    return plain and max(node.inputs[1].shape[:-2]) >= 2
+    if node.op != "conv" or node.inputs[1].shape[-2] == 1:
+        return False
+    return any(taps > stride for taps, stride in zip(node.inputs[1].shape, node.attrs["strides"]))
 
 
 def _units(plans: Iterable[Plan], tunable: frozenset[str]) -> list[Unit]:

@@ -2,6 +2,7 @@
 
 The last two spatial axes may be transformed. A window that is longer than its form's, as it is along every other axis,
 is cut into *pieces*, whose patches count as further channels. The outputs of a dilated tile lie a dilation apart.
+The taps of a piece lie a stride apart, so that a strided convolution is a sum of ones that are not.
 """
 
 import itertools
@@ -30,6 +31,9 @@ _NARROWEST = 16
 _FETCH = 14
 """Fetching a weight from beyond a core's own cache takes about as long as multiplying this many rows by it."""
 
+_MOST_GROWTH = 9
+"""Weights that grow more than this by their transform cost more memory than the little time is worth."""
+
 _TRANSFORM = 22
 """The transforms cost about as much as this many more channels in each product."""
 
@@ -44,8 +48,21 @@ class Axis(NamedTuple):
     pad: int
 
     @property
+    def starts(self) -> list[int]:
+        """The first tap of each piece."""
+        return [tap for tap in range(self.taps) if tap // self.stride % self.form.window == 0]
+
+    @property
     def pieces(self) -> int:
-        return ceil_div(self.taps, self.form.window)
+        return len(self.starts)
+
+    def piece_taps(self, count: int) -> Array:
+        """[piece, place]: so many taps of each piece, which may go on past the window's last."""
+        return np.add.outer(self.starts, np.arange(count) * self.stride)
+
+    def whole(self) -> Array:
+        """For each piece, whether it has all the taps of its form."""
+        return self.piece_taps(self.form.window)[:, -1] < self.taps
 
     @property
     def tiles(self) -> int:
@@ -60,7 +77,7 @@ class Axis(NamedTuple):
 
     def inputs(self) -> Array:
         """[tile, piece, place]"""
-        taps = np.add.outer(np.arange(self.pieces) * self.form.window, np.arange(self.form.patch))
+        taps = self.piece_taps(self.form.patch)
         return np.asarray(self.outputs()[:, :1, None] * self.stride - self.pad + taps * self.dilation)
 
 
@@ -94,7 +111,7 @@ class Tiling(NamedTuple):
 
     @property
     def whole_pieces(self) -> int:
-        return math.prod(axis.taps // axis.form.window for axis in self.axes)
+        return math.prod(int(axis.whole().sum()) for axis in self.axes)
 
     @property
     def places(self) -> int:
@@ -104,7 +121,9 @@ class Tiling(NamedTuple):
         """Of one group, in multiply-adds. A direct convolution pays about as much to pad as others to transform."""
         weights = self.places * self.pieces * inputs * round_up(outputs, 16)
         fetch = _FETCH * (groups * weights * 4 > 3 * CACHE_BUDGET)
-        moved = (self.pieces * round_up(inputs, 16) if self.places > 1 else inputs) + round_up(outputs, 16)
+        spread = self.pieces * round_up(inputs, 16) if self.places > 1 else inputs
+        spills = groups * self.places * spread * 4 > CACHE_BUDGET // 2  # then even a few tiles overflow the cache
+        moved = spread * (1 + spills) + round_up(outputs, 16)
         return weights * math.cbrt(self.tiles**3 + fetch**3) + self.places * self.tiles * moved * _TRANSFORM
 
     def relative_cost(self, inputs: int, outputs: int) -> float:
@@ -113,18 +132,17 @@ class Tiling(NamedTuple):
 
     def order(self) -> Array:
         """Of the pieces: the whole ones first."""
-        partial = [[(n + 1) * axis.form.window > axis.taps for n in range(axis.pieces)] for axis in self.axes]
-        return np.argsort([any(each) for each in itertools.product(*partial)], kind="stable")
+        wholes = itertools.product(*[axis.whole() for axis in self.axes])
+        return np.argsort([not all(each) for each in wholes], kind="stable")
 
     def weights(self, w: Array) -> Array:
         """[*taps, inputs, outputs] as one matrix, with a row for each place, piece and input."""
-        pads = [(0, -axis.taps % axis.form.window) for axis in self.axes]
-        cuts = [size for axis in self.axes for size in (axis.pieces, axis.form.window)]
-        cut = (np.pad(w[None], [*pads, (0, 0), (0, 0)]) if any(map(any, pads)) else w).reshape(*cuts, -1)
-        windows = cut.transpose(*range(1, len(cuts), 2), *range(0, len(cuts) + 1, 2))
+        taps = [axis.piece_taps(axis.form.window).T for axis in self.axes]
+        sizes = tuple(axis.taps for axis in self.axes)
+        picks = _joined(taps, sizes, dense_strides(sizes))[:, self.order()]
+        windows = w.reshape(math.prod(sizes), -1)[picks]
+        windows[picks < 0] = 0
         both_ways = np.kron(*[form.weight_transform() for form in self.forms]).astype(np.float32)
-        windows = windows.reshape(both_ways.shape[1], self.pieces, -1)
-        windows = windows[:, self.order()] if self.whole_pieces < self.pieces else windows
         return (both_ways @ windows.reshape(len(windows), -1)).reshape(1, -1, w.shape[-1])
 
     def __str__(self) -> str:
@@ -152,22 +170,25 @@ def tables(tiling: Tiling, shape: Shape, strides: Shape) -> Tables:
 
     taps = [np.broadcast_to(np.arange(axis.taps), (axis.form.tile, axis.taps)) for axis in axes]
     pieces, sides = (tuple(sizes) for sizes in zip(*[(axis.pieces, axis.form.patch) for axis in axes]))
-    piece = _joined([t // axis.form.window for t, axis in zip(taps, axes)], pieces, dense_strides(pieces))
-    shifted = [t % axis.form.window + np.c_[: len(t)] for t, axis in zip(taps, axes)]
-    place = _joined(shifted, sides, dense_strides(sides))
+    within = [t // axis.stride % axis.form.window for t, axis in zip(taps, axes)]
+    numbers = [np.searchsorted(axis.starts, t - n * axis.stride) for t, n, axis in zip(taps, within, axes)]
+    piece = _joined(numbers, pieces, dense_strides(pieces))
+    place = _joined([n + np.c_[: len(n)] for n in within], sides, dense_strides(sides))
     return Tables(patches, counted, pixels, np.argsort(order)[piece] * tiling.places + place)
 
 
 @lru_cache(maxsize=1024)
 def _cheapest(plain: Tiling, inputs: int, outputs: int, groups: int, forced: bool) -> Tiling | None:
     def choices(axis: Axis) -> list[Axis]:
-        forms = _FORMS_FOR_PAIRS if axis.taps == 2 else _FORMS
-        fitting = [form for form in forms if axis.stride == 1 and form.window <= axis.taps]
+        taps = ceil_div(axis.taps, axis.stride)
+        forms = _FORMS_FOR_PAIRS if taps == 2 else _FORMS
+        fitting = [form for form in forms if 1 in (axis.stride, axis.dilation) and form.window <= taps]
         return [axis, *[axis._replace(form=form) for form in fitting]]
 
     *front, down, along = plain.axes
     _, *tilings = (Tiling((*front, *pair)) for pair in itertools.product(choices(down), choices(along)))
-    costs = {tiling: tiling.cost(inputs, outputs, groups) for tiling in tilings}
+    lean = [tiling for tiling in tilings if tiling.places * tiling.pieces <= _MOST_GROWTH * plain.pieces]
+    costs = {tiling: tiling.cost(inputs, outputs, groups) for tiling in lean}
     best = min(costs, key=costs.__getitem__, default=None)
     return best if best and (forced or costs[best] < 0.88 * plain.cost(inputs, outputs, groups)) else None
 

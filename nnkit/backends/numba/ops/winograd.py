@@ -31,6 +31,9 @@ from nnkit.ir.sizes import ceil_div, round_up
 _BYTES_A_CYCLE = 6
 """What one core fetches from beyond its own cache."""
 
+_LARGEST_BLOCK = 3 << 20
+"""The bytes of a block's inputs. Every panel reads them again, so they should stay in the cache that cores share."""
+
 
 @lru_cache(maxsize=1024)
 def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, threads: int) -> tuple[int, int]:
@@ -54,6 +57,8 @@ def _division(tiles: int, places: int, depth: int, panels: Panels, height: int, 
 
     sizes = {min(tiles, round_up(ceil_div(tiles, n * height), unit)) for n in range(1, 17) for unit in (1, threads)}
     sizes.update(range(1, min(threads, tiles) + 1))
+    fewest = min(ceil_div(inputs, _LARGEST_BLOCK), max(sizes))
+    sizes = {blocks for blocks in sizes if blocks >= fewest}
     groupings = {ceil_div(panels.count, span) for span in range(1, panels.count + 1)}
     return min(itertools.product(sorted(sizes), sorted(groupings)), key=cycles)
 
