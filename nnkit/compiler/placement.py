@@ -10,13 +10,14 @@ from types import MappingProxyType
 from nnkit.backends.base import Backend, Capability, Refusal, describe_node
 from nnkit.backends.pool import Backends
 from nnkit.compiler.transfers import at_border, spaces
+from nnkit.compiler.widening import wide_form, widen
 from nnkit.errors import ConfigError, Error, UnsupportedError
 from nnkit.ir import Graph, Node, Placement, Value
 from nnkit.ir.dtypes import STRING
 from nnkit.ir.primitive import PRIMITIVES
 from nnkit.ir.primitives.products import WEIGHTED
 from nnkit.ir.recorder import decompose, decomposition
-from nnkit.ir.rewrite import Rewriter, rewrite
+from nnkit.ir.rewrite import Rewriter, in_turn, rewrite
 
 
 def refusal(backend: Backend, node: Node) -> Refusal | None:
@@ -37,9 +38,18 @@ def refusal(backend: Backend, node: Node) -> Refusal | None:
     raise Error(f'backend "{backend.id}": supports must return None or a Refusal(reason), not {answer!r}')
 
 
+def _takes_wide(backend: Backend, node: Node) -> bool:
+    form = wide_form(node)
+    return bool(form) and not any(refusal(backend, part) for part in form)
+
+
+def _takes(backend: Backend, node: Node) -> bool:
+    return not refusal(backend, node) or _takes_wide(backend, node)
+
+
 def _takes_parts(backend: Backend, node: Node) -> bool:
     return PRIMITIVES[node.op].decompose is not None and all(
-        not refusal(backend, part) or _takes_parts(backend, part) for part in decomposition(node).nodes
+        _takes(backend, part) or _takes_parts(backend, part) for part in decomposition(node).nodes
     )
 
 
@@ -57,7 +67,7 @@ def _decompose_unclaimed(graph: Graph, backends: Backends) -> Graph:
 
     def rule(g: Rewriter, node: Node) -> list[Value] | None:
         for backend in _candidates(node, backends):
-            if not refusal(backend, node):
+            if _takes(backend, node):
                 return None
             if _takes_parts(backend, node):
                 break
@@ -69,6 +79,16 @@ def _decompose_unclaimed(graph: Graph, backends: Backends) -> Graph:
         graph = simpler
         lineage.update(graph.lineage)
     return Graph(graph.inputs, graph.nodes, graph.outputs, lineage)
+
+
+def _widen_unclaimed(graph: Graph, backends: Backends) -> Graph:
+    """A node on halves is widened for the first backend that takes it at all, if that takes it only so."""
+
+    def wanted(node: Node) -> bool:
+        first = next((backend for backend in _candidates(node, backends) if _takes(backend, node)), None)
+        return bool(first and refusal(first, node))
+
+    return widen(graph, wanted)
 
 
 @lru_cache(maxsize=1024)
@@ -134,7 +154,7 @@ def keep_layout_changes_on_host(graph: Graph, backends: Backends) -> Graph:
 
 def assign(graph: Graph, backends: Backends) -> Graph:
     """Places every node, and starts nothing."""
-    whole = _decompose_unclaimed(graph, backends)
+    whole = in_turn(graph, lambda g: _decompose_unclaimed(g, backends), lambda g: _widen_unclaimed(g, backends))
     nodes = tuple([node.but(placement=choose(node, backends)) for node in whole.nodes])
     return keep_layout_changes_on_host(Graph(whole.inputs, nodes, whole.outputs, whole.lineage), backends)
 

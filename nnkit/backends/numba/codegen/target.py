@@ -10,8 +10,8 @@ import llvmlite.binding as llvm
 from nnkit.errors import ConfigError
 
 _NEEDS = {
-    "avx512": ("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx2", "fma"),
-    "avx2": ("avx2", "fma"),
+    "avx512": ("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx2", "fma", "f16c"),
+    "avx2": ("avx2", "fma", "f16c"),
     "simd128": (),
 }
 _OPTIONAL = {"avx512": ("avx512vnni", "avx512bf16"), "avx2": ("avxvnni",), "simd128": ("sse4.2", "neon", "dotprod")}

@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.numba.codegen.target import Target
-from nnkit.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from nnkit.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 
-_ELEMENTS = {BOOL: "i1", BFLOAT16: "bfloat", FLOAT32: "float", FLOAT64: "double"}
+NATIVE: dict[DType, DType] = {FLOAT16: np.dtype([("half", "u2")]), BFLOAT16: np.dtype([("bfloat", "u2")])}
+"""Halves move as integers, since LLVM might call a library to move its own types. These stand for those types."""
+
+_ELEMENTS = {BOOL: "i1", FLOAT32: "float", FLOAT64: "double", NATIVE[FLOAT16]: "half", NATIVE[BFLOAT16]: "bfloat"}
 
 
 def _element(dtype: DType) -> str:
@@ -176,7 +179,10 @@ class Code:
         return self.emit(dtype, lanes, f"call {_type(dtype, lanes)} @{function}({', '.join(map(str, arguments))})")
 
     def constant(self, value: float, dtype: DType = FLOAT32, lanes: int = 0) -> Reg:
-        text = str(int(value) & 1 if dtype == BOOL else int(value)) if dtype.kind != "f" else _hex(value, dtype)
+        if dtype in NATIVE:
+            text = str(np.asarray(value, dtype).view(np.int16))
+        else:
+            text = str(int(value) & 1 if dtype == BOOL else int(value)) if dtype.kind != "f" else _hex(value, dtype)
         lanes = lanes or self.lanes
         result = Reg(self, text if lanes == 1 else f"splat ({_element(dtype)} {text})", dtype, lanes)
         result.is_number = value == value

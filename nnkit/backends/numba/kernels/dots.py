@@ -7,7 +7,7 @@ more multiplications one instruction does.
 import numpy as np
 
 from nnkit.backends.numba.codegen.target import Target
-from nnkit.backends.numba.codegen.vectors import Reg
+from nnkit.backends.numba.codegen.vectors import NATIVE, Reg
 from nnkit.ir.dtypes import BFLOAT16, FLOAT32, INT32, DType
 
 INT8, UINT8, INT16 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16)
@@ -43,7 +43,7 @@ def dot(total: Reg, x: Reg, w: Reg, source: DType) -> Reg:
         return x.fma(w, total)
     if source == BFLOAT16:
         if "avx512bf16" in target.features:
-            return instruction("x86.avx512bf16.dpbf16ps.512", BFLOAT16)
+            return instruction("x86.avx512bf16.dpbf16ps.512", NATIVE[BFLOAT16])
         x, w = x.view(INT32), w.view(INT32)
         total = (x << 16).view(FLOAT32).fma((w << 16).view(FLOAT32), total)
         return (x & -0x10000).view(FLOAT32).fma((w & -0x10000).view(FLOAT32), total)

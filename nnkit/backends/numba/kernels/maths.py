@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkit.backends.numba.codegen.vectors import Reg
-from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from nnkit.backends.numba.kernels.halves import from_half, to_half
+from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType
 from nnkit.ir.formula import Formula
 from nnkit.ir.scalar_ops import ERF_DENOMINATOR, ERF_LIMIT, ERF_NUMERATOR
 
@@ -237,6 +239,9 @@ _FLOAT32: _Table = _FLOATS | {
 def implementation(term: Formula) -> Callable[..., Reg] | None:
     """The function that gives a term from its operands, if there is one for their dtype."""
     dtype = term.operands[-1].dtype
+    if HALVES & (both := {dtype, term.dtype}):
+        conversion = from_half if dtype in HALVES else partial(to_half, dtype=term.dtype)
+        return conversion if term.op == "cast" and FLOAT32 in both else None
     if term.op == "cast":
         return lambda x: cast(x, term.dtype)
     return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _NUMBERS)).get(term.op)

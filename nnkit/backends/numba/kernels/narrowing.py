@@ -8,8 +8,9 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.backends.numba.kernels.dots import INT16
+from nnkit.backends.numba.kernels.halves import to_half
 from nnkit.backends.numba.kernels.maths import ROUNDER, cast, maximum, minimum
-from nnkit.ir.dtypes import FLOAT32, INT32
+from nnkit.ir.dtypes import BFLOAT16, FLOAT32, INT32
 from nnkit.ir.precision import INT16_NORM, INT16_PEAK
 
 _SQUARES_VANISH = 1e-15
@@ -72,7 +73,9 @@ def narrow(code: Code, p: Narrow, first: Reg, last: Reg, *, precision: str) -> N
             target, scale = p.target + (start + index) * p.row_bytes, code.load(scales + index * 4, lanes=1)
             code.store(target + p.row_bytes - 2, code.constant(0, INT16, 1))
             for position, x, mask in vectors(start + index):
-                code.store(target + position * 2, _int16(x, scale) if precision == "int16" else _bfloat16(x), mask)
+                code.store(
+                    target + position * 2, _int16(x, scale) if precision == "int16" else to_half(x, BFLOAT16), mask
+                )
 
 
 def narrow_scratch(code: Code, p: Narrow, first: Reg, last: Reg, scratch: Reg) -> None:
@@ -99,9 +102,3 @@ def _across_each(vectors: list[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
 
 def _int16(x: Reg, scale: Reg) -> Reg:
     return cast(x.fma(scale.spread(x.lanes), ROUNDER).view(INT32), INT16)
-
-
-def _bfloat16(x: Reg) -> Reg:
-    bits = x.view(INT32)
-    nearest = bits + (((bits >> 16) & 1) + 0x7FFF)
-    return cast(x.equals(x).select(nearest >> 16, 0x7FC0), INT16)

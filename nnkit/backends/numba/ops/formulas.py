@@ -12,7 +12,7 @@ from nnkit.backends.numba.kernels.maths import DTYPES, implementation
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import DType, Node, Shape
-from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.dtypes import FLOAT32, HALVES
 from nnkit.ir.formula import Formula, apply, arg, literal
 from nnkit.passes.formulas import substituted
 
@@ -45,7 +45,7 @@ def _cycles(formula: Formula) -> float:
 @lru_cache(maxsize=4096)
 def formula_refusal(formula: Formula) -> str | None:
     for term in formula.terms:
-        if term.dtype not in DTYPES:
+        if term.dtype not in DTYPES | HALVES:
             return f"it has no arithmetic in {term.dtype}"
     for term in formula.terms:
         if term.operands and not implementation(term):
