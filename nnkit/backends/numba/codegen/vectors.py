@@ -134,6 +134,17 @@ def joined(parts: Sequence[Reg]) -> Reg:
     return parts[0] if parts[0].lanes == total else parts[0].shuffle(parts[0], range(total))
 
 
+def across_each(vectors: list[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
+    """Lane n combines all the lanes of vector n. Each round merges pairs of vectors."""
+    lanes, distance = len(vectors), 1
+    while len(vectors) > 1:
+        own = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
+        other = [pick ^ distance for pick in own]
+        vectors = [combine(a.shuffle(b, own), a.shuffle(b, other)) for a, b in zip(vectors[::2], vectors[1::2])]
+        distance *= 2
+    return vectors[0]
+
+
 class Variable:
     """A value that a loop or a branch changes."""
 

@@ -8,6 +8,7 @@ from nnkit.backends.numba.codegen.closures import Field, call, word
 class Attention(NamedTuple):
     pack_keys: Field
     pack_values: Field
+    """Either is 0 if its product reads the operand where it lies."""
     score: Field
     softmax: Field
     mix: Field
@@ -40,20 +41,25 @@ class Attention(NamedTuple):
 
 def attention(p: Attention, task: int, scratch: int) -> None:
     head, block = divmod(task, (p.length + p.height - 1) // p.height)
-    values, scores, rest = scratch + p.values_offset, scratch + p.scores_offset, scratch + p.rest_offset
-    for key in range(0, p.key_count, p.key_width):
-        source = p.keys + word(p.key_heads, head) + key * p.key_step
-        call(p.pack_keys, source, scratch + key * p.key_depth * 4, min(p.key_width, p.key_count - key), p.key_depth)
-    for column in range(0, p.value_depth, p.value_width):
-        source = p.values + word(p.value_heads, head) + column * 4
-        width = min(p.value_width, p.value_depth - column)
-        call(p.pack_values, source, values + column * p.key_count * 4, p.key_count, width)
+    keys, values = p.keys + word(p.key_heads, head), p.values + word(p.value_heads, head)
+    scores, rest = scratch + p.scores_offset, scratch + p.rest_offset
+    if p.pack_keys:
+        for key in range(0, p.key_count, p.key_width):
+            count = min(p.key_width, p.key_count - key)
+            call(p.pack_keys, keys + key * p.key_step, scratch + key * p.key_depth * 4, count, p.key_depth)
+        keys = scratch
+    if p.pack_values:
+        packed = scratch + p.values_offset
+        for column in range(0, p.value_depth, p.value_width):
+            width = min(p.value_width, p.value_depth - column)
+            call(p.pack_values, values + column * 4, packed + column * p.key_count * 4, p.key_count, width)
+        values = packed
 
     stop = min((block + 1) * p.height, p.length)
     for query in range(block * p.height, stop, p.chunk):
         row, count = head * p.length + query, min(p.chunk, stop - query)
         for panel in range((p.key_count + p.key_width - 1) // p.key_width):
-            call(p.score, panel, p.queries, p.query_rows + row * 8, count, scratch, scores, p.score_rows, row, rest)
+            call(p.score, panel, p.queries, p.query_rows + row * 8, count, keys, scores, p.score_rows, row, rest)
         call(p.softmax, scores, row, count)
         for panel in range((p.value_depth + p.value_width - 1) // p.value_width):
             call(p.mix, panel, scores, p.score_rows, count, values, p.target, p.target_rows + row * 8, row, rest)

@@ -1,12 +1,12 @@
 """Rounding the rows of a product to int16 or bfloat16, as `nnkit.ir.precision` defines it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Field
-from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
+from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable, across_each
 from nnkit.backends.numba.kernels.dots import INT16
 from nnkit.backends.numba.kernels.halves import to_half
 from nnkit.backends.numba.kernels.maths import ROUNDER, cast, maximum, minimum
@@ -53,8 +53,8 @@ def narrow(code: Code, p: Narrow, first: Reg, last: Reg, *, precision: str) -> N
                     square.value, top.value = x.fma(x, square.value), _larger(x.apply("fabs"), top.value)
             code.store(all_squares + index * size, squares[0].value + squares[1].value)
             code.store(all_peaks + index * size, _larger(peaks[0].value, peaks[1].value))
-        norm = _across_each([code.load(all_squares + n * size) for n in range(lanes)], Reg.__add__).apply("sqrt")
-        peak = _across_each([code.load(all_peaks + n * size) for n in range(lanes)], _larger)
+        norm = across_each([code.load(all_squares + n * size) for n in range(lanes)], Reg.__add__).apply("sqrt")
+        peak = across_each([code.load(all_peaks + n * size) for n in range(lanes)], _larger)
         bound = peak * (cast(p.run_count * p.length, FLOAT32).apply("sqrt") / INT16_NORM).spread()
         step = (peak < _SQUARES_VANISH).select(bound, minimum(norm * (1 / INT16_NORM), bound))
         return maximum(maximum(step, peak * (1 / INT16_PEAK)), float(np.finfo(FLOAT32).tiny))
@@ -87,17 +87,6 @@ def narrow_scratch(code: Code, p: Narrow, first: Reg, last: Reg, scratch: Reg) -
 def _larger(a: Reg, b: Reg) -> Reg:
     """A NaN need not survive this, since it spoils the norm."""
     return (a > b).select(a, b)
-
-
-def _across_each(vectors: list[Reg], combine: Callable[[Reg, Reg], Reg]) -> Reg:
-    """Lane n combines all the lanes of vector n. Each round merges pairs of vectors."""
-    lanes, distance = len(vectors), 1
-    while len(vectors) > 1:
-        own = [lane + lanes * bool(lane & distance) for lane in range(lanes)]
-        other = [pick ^ distance for pick in own]
-        vectors = [combine(a.shuffle(b, own), a.shuffle(b, other)) for a, b in zip(vectors[::2], vectors[1::2])]
-        distance *= 2
-    return vectors[0]
 
 
 def _int16(x: Reg, scale: Reg) -> Reg:

@@ -1,6 +1,6 @@
 """Attention as one launch."""
 
-from nnkit.backends.numba.codegen.closures import driver, microkernel
+from nnkit.backends.numba.codegen.closures import Closure, driver, microkernel
 from nnkit.backends.numba.drivers.attention import Attention, attention
 from nnkit.backends.numba.kernels.movement import Steps, copy, transpose
 from nnkit.backends.numba.kernels.rows import Scores, softmax_in_place
@@ -8,20 +8,16 @@ from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue, scaled
 from nnkit.backends.numba.ops.layers import Layer, Window
 from nnkit.backends.numba.ops.panels import Panels, panels_for
 from nnkit.backends.numba.ops.table import lowers
+from nnkit.backends.numba.ops.unpacked import by_columns, by_rows
 from nnkit.backends.numba.schedule import Schedule, laid_out
-from nnkit.backends.numba.views import View, offsets
-from nnkit.ir import Array, Node
+from nnkit.backends.numba.views import offsets
+from nnkit.ir import Node
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import Formula, apply, arg, literal
 from nnkit.ir.sizes import ceil_div, round_up
 
 _CHUNK = 24
 """Queries at a time: whole tiles at every tile height."""
-
-
-def _heads(view: View, heads: int) -> Array:
-    """The offset of the keys or values for each head of the queries."""
-    return offsets((*view.shape[:2], heads // view.shape[1]), (*view.strides[:2], 0))
 
 
 def _masked_scores(node: Node) -> Formula:
@@ -37,29 +33,38 @@ def _masked_scores(node: Node) -> Formula:
 @lowers("attention", epilogue=True)
 def _attention(schedule: Schedule, node: Node) -> str:
     q, k, v, *masks = map(schedule.view, node.operands)
-    (batch, heads, length, depth), keys, target = q.shape, k.shape[2], schedule.view(node.output)
+    (batch, heads, keys, depth), target = k.shape, schedule.view(node.output)
+    length = q.shape[1] // heads * q.shape[2]  # the heads that share keys count as one with more queries
 
     # Scores are computed in whole panels, so that every number of keys has the same kernel.
     lanes, vectors = schedule.target.lanes, schedule.target.widest_tile
     key_panels = Panels(1, round_up(keys, lanes * vectors), ceil_div(keys, lanes * vectors), vectors, lanes)
     value_panels = panels_for(schedule.target, v.shape[3])
     row_step = (key_panels.columns | 16) * 4
-    bound = bind(_masked_scores(node), [mask.broadcast((batch, heads, length, keys)) for mask in masks])
-    score = Layer(schedule.target, "product", key_panels, Window((depth,), (4,)), bind(UNCHANGED))
-    mix = Layer(schedule.target, "product", value_panels, Window((keys,), (4,)), epilogue(schedule, node))
+    bound = bind(_masked_scores(node), [mask.broadcast((*q.shape[:3], keys)) for mask in masks])
+    raw, finished = bind(UNCHANGED), epilogue(schedule, node)
+
+    pack_keys: Closure | int = 0
+    if not (score := by_columns(schedule.target, length, k.transposed((0, 1, 3, 2)), raw)):
+        pack_keys = microkernel(transpose, Steps(k.strides[2], key_panels.width * 4))
+        score = Layer(schedule.target, "product", key_panels, Window((depth,), (4,)), raw)
+    pack_values: Closure | int = 0
+    if not (mix := by_rows(schedule.target, length, v, finished)):
+        pack_values = microkernel(copy, Steps(v.strides[2], value_panels.width * 4), itemsize=4)
+        mix = Layer(schedule.target, "product", value_panels, Window((keys,), (4,)), finished)
 
     cycles = batch * heads * (score.cycles(length) + mix.cycles(length) + (14 * length + depth * 8) * keys / lanes)
     blocks = ceil_div(ceil_div(schedule.tasks_for(cycles), 4), batch * heads)
     height = round_up(ceil_div(length, blocks), _CHUNK)
     areas = laid_out(
-        key_panels.columns * depth * 4,
-        value_panels.count * value_panels.width * keys * 4,
+        key_panels.columns * depth * 4 * bool(pack_keys),
+        value_panels.count * value_panels.width * keys * 4 * bool(pack_values),
         _CHUNK * row_step,
         max(score.scratch(_CHUNK), mix.scratch(_CHUNK)),
     )
     record = Attention(
-        pack_keys=microkernel(transpose, Steps(k.strides[2], key_panels.width * 4)),
-        pack_values=microkernel(copy, Steps(v.strides[2], value_panels.width * 4), itemsize=4),
+        pack_keys=pack_keys,
+        pack_values=pack_values,
         score=score.closure,
         softmax=microkernel(
             softmax_in_place,
@@ -71,10 +76,10 @@ def _attention(schedule: Schedule, node: Node) -> str:
         queries=q.address,
         query_rows=q.rows(),
         keys=k.address,
-        key_heads=_heads(k, heads),
+        key_heads=k.rows(2),
         key_step=k.strides[2],
         values=v.address,
-        value_heads=_heads(v, heads),
+        value_heads=v.rows(2),
         target=target.address,
         target_rows=target.rows(),
         score_rows=offsets((_CHUNK,), (row_step,)),
@@ -83,9 +88,9 @@ def _attention(schedule: Schedule, node: Node) -> str:
         chunk=_CHUNK,
         key_count=keys,
         key_depth=depth,
-        key_width=key_panels.width,
+        key_width=score.panels.width,
         value_depth=v.shape[3],
-        value_width=value_panels.width,
+        value_width=mix.panels.width,
         values_offset=areas[0],
         scores_offset=areas[1],
         rest_offset=areas[2],

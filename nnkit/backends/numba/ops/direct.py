@@ -1,16 +1,18 @@
 """Matrix products and direct convolutions, in every arithmetic."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
 from nnkit.backends.numba.ops import integer, narrowing
-from nnkit.backends.numba.ops.formulas import Expression, bind
+from nnkit.backends.numba.ops.formulas import Expression, bind, epilogue
 from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, abreast_for, launch_grid
-from nnkit.backends.numba.ops.operands import float_operands
+from nnkit.backends.numba.ops.operands import float_operands, origins_in
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
 from nnkit.backends.numba.ops.sparse import skipping_zeros
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
+from nnkit.backends.numba.ops.unpacked import by_columns
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
 from nnkit.ir import Node, Shape, Value
@@ -53,7 +55,19 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
     return only_packed or adjacent_columns(node, value, strides)
 
 
+def _launch_unpacked(schedule: Schedule, node: Node) -> str | None:
+    if node.op != "matmul" or node.inputs[1].constant:
+        return None
+    (x, w), target = map(schedule.view, node.operands), schedule.view(node.output)
+    rows = math.prod(target.shape[:-1]) // math.prod(w.shape[:-2])
+    w = w.broadcast((*target.shape[:-2], *w.shape[-2:]))
+    layer = by_columns(schedule.target, rows, w, epilogue(schedule, node))
+    return launch_grid(schedule, layer, origins_in(x, node), w.address, target, w.rows(-2)) if layer else None
+
+
 def launch_direct(schedule: Schedule, node: Node) -> str:
+    if words := _launch_unpacked(schedule, node):
+        return words
     layer, origins, weights = direct(schedule, node)
     matrices = ONE_MATRIX
     if weights.shape[0] > 1:

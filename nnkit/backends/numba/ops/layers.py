@@ -74,7 +74,7 @@ def taps_for(window: Window, weight_step: int = 0) -> Taps:
     if not weight_step:
         table = offsets(window.shape, window.strides)
         return Taps(table, np.array([[0, 0], [table.nbytes, 0]], np.int64), len(table), False)
-    (starts, words), most = window.runs_in_words(), CACHE_BUDGET // 2 // weight_step
+    (starts, words), most = window.runs_in_words(), CACHE_BUDGET // 2 // weight_step or 1
     deep = words >= _DEEP
     piece = ceil_div(words, ceil_div(words, most)) if deep else 1
     taps = cut_runs(starts, words, piece)
@@ -105,18 +105,20 @@ class Layer:
         epilogue: Bound,
         *,
         abreast: int = 1,
+        pitch: int = 0,
         group: int = 1,
         group_step: int = 0,
         panel_source: bool = False,
         panel_target: bool = False,
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels.joined(abreast), epilogue
-        self.taps = taps_for(window, panels.width * window.weight_bytes if operation == "product" else 0)
+        self._pitch = pitch or panels.vectors
+        self.taps = taps_for(window, self._pitch * panels.lanes * window.weight_bytes if operation == "product" else 0)
         self.dtype, self.group, self.weight_bytes = window.dtype, group, window.weight_bytes
         self.height = target.tile_height(self.panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
-        self._pitch, self._panel_bytes = panels.vectors, self.taps.depth * group * panels.width * window.weight_bytes
+        self._panel_bytes = self.taps.depth * group * panels.width * window.weight_bytes
         self.table = panel_table(self.panels, group_step, source_step, abreast * self._panel_bytes, target_step)
 
     @cached_property
