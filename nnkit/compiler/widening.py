@@ -45,7 +45,7 @@ def _wide_attrs(node: Node) -> dict[str, Any]:
 
 
 def _needs_rounding(node: Node) -> bool:
-    return node.op not in (*VIEWS, "elementwise", "recurrent") and node.attrs.get("kind") not in _PICKING
+    return node.op not in (*VIEWS, "elementwise", "recurrent", "top_k") and node.attrs.get("kind") not in _PICKING
 
 
 def _stand_in(value: Value) -> Value:

@@ -122,8 +122,17 @@ def _without_idle_taps(g: Rewriter, node: Node) -> Value | None:
     return g.like(node, x, fewer, pads=tuple(pads))
 
 
+def _as_depthwise(g: Rewriter, node: Node) -> Value | None:
+    """Groups that make a few outputs from one channel each fill no vector. With each channel repeated, they do."""
+    (x, w), groups = node.inputs, node.attrs["groups"]
+    if not (1 < groups == x.shape[-1] < w.shape[-1] < 8 * groups and x.size):
+        return None
+    repeated = g.broadcast(g.reshape(x, (*x.shape, 1)), (*x.shape, w.shape[-1] // groups))
+    return g.like(node, g.reshape(repeated, (*x.shape[:-1], w.shape[-1])), w, groups=w.shape[-1])
+
+
 def _conv(g: Rewriter, node: Node) -> Value | None:
-    return _own_padding(g, node, node.inputs[1].shape[:-2], 0) or _without_idle_taps(g, node)
+    return _own_padding(g, node, node.inputs[1].shape[:-2], 0) or _without_idle_taps(g, node) or _as_depthwise(g, node)
 
 
 def _integer_conv(g: Rewriter, node: Node) -> Value | None:

@@ -122,6 +122,8 @@ _OPS: Table = {
         "resample", g.input(5, 131), g.whole(9, 3, low=-2, high=7), g.input(9, 3), axis=0
     ),
     "suppress": _suppress,
+    "top_k": lambda g: g.emit_many("top_k", g.hard(), k=9, largest=True),
+    "running": lambda g: g.emit("running", g.input(3, 7, 19), kind="sum", axis=1, exclusive=True, reverse=True),
     "recurrent": _recurrent,
     "quantize": lambda g: g.emit("quantize", g.input(5, 19), *_scales(g)),
     "dequantize": lambda g: g.emit("dequantize", g.input(5, 19, dtype=np.int8), *_scales(g)),

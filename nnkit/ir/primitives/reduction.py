@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnkit.ir.dtypes import FLOAT32, FLOAT64, Array, extremes, widened
+from nnkit.ir.dtypes import FLOAT32, FLOAT64, Array, extremes, is_float, is_integer, widened
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import Type, primitive, require
 
@@ -29,3 +29,26 @@ def reduce(x: Array, *, kind: str, axes: tuple[int, ...]) -> Array:
         innermost = axes == (x.ndim - 1,) and x.flags.c_contiguous
         result = x.sum(axes, FLOAT64 if x.dtype == FLOAT32 and not innermost else None, keepdims=True)
     return np.asarray(result / math.prod(x.shape[axis] for axis in axes) if kind == "mean" else result)
+
+
+_RUNNING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}
+
+
+def _running_type(x: Value, *, kind: str, axis: int, exclusive: bool, reverse: bool) -> Type:
+    fits = kind in _RUNNING and (is_float(x.dtype) or (is_integer(x.dtype) and kind != "log_sum_exp"))
+    require(fits, "there is no running {} of {}", kind, x)
+    return x.dtype, x.shape
+
+
+@primitive(_running_type)
+def running(x: Array, *, kind: str, axis: int, exclusive: bool, reverse: bool) -> Array:
+    """Each element combined with all before it along an axis, or with `exclusive` only those."""
+    x, combine = np.moveaxis(widened(x), axis, -1), _RUNNING[kind]
+    # A float32 total would stop growing once it is 2**24 times its terms.
+    result = np.empty_like(x, FLOAT64 if is_float(x.dtype) else x.dtype)
+    terms, totals = (x[..., ::-1], result[..., ::-1]) if reverse else (x, result)
+    if exclusive:
+        totals[..., :1] = combine.identity
+        terms, totals = terms[..., :-1], totals[..., 1:]
+    combine.accumulate(terms, -1, result.dtype, totals)
+    return np.moveaxis(result, -1, axis)

@@ -152,6 +152,42 @@ def test_narrow_groups_share_vectors(check, group, pads):
     assert "depthwise" in step.kernel
 
 
+@pytest.mark.parametrize("kind", ["max", "sum"])
+@pytest.mark.parametrize("pads", [((2, 1), (4, 3)), ((0, 0), (0, 0))], ids=["padded", "valid"])
+@pytest.mark.parametrize("width", [9, 77])
+def test_pooling_one_channel_gives_the_lanes_to_pixels(check, kind, pads, width):
+    def build(g):
+        y = g.pool(kind, g.input(2, 11, width, 1), (3, 5), strides=(2, 1), dilations=(1, 2), pads=pads)
+        return y + g.input(*y.shape)
+
+    assert "bands" not in check(build)[-1].kernel
+
+
+@pytest.mark.parametrize("multiplier", [2, 3])
+def test_a_few_outputs_for_each_channel_make_a_depthwise_convolution(check, multiplier):
+    steps = check(lambda g: g.conv(g.input(2, 9, 7, 11), g.weights(3, 3, 1, 11 * multiplier), pads=SAME, groups=11))
+    assert "depthwise" in steps[-1].kernel
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize(("length", "k"), [(1, 1), (5, 5), (67, 1), (67, 67), (3001, 100)])
+def test_top_k_keeps_ties_in_order(check, length, k, largest):
+    def draw(random, shape):
+        x = np.round(random.standard_normal(shape) * 3)
+        x[0], x[1], x[2, ::3], x[3] = -np.inf, np.inf, np.nan, np.arange(length)
+        return x
+
+    assert check(lambda g: g.emit_many("top_k", g.input(9, length, draw=draw), k=k, largest=largest))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize(("kind", "exclusive", "reverse"), [("sum", False, False), ("prod", True, True)])
+def test_running_totals(check, dtype, axis, kind, exclusive, reverse):
+    attrs = {"kind": kind, "axis": axis, "exclusive": exclusive, "reverse": reverse}
+    assert check(lambda g: g.emit("running", g.input(5, 43, 37, dtype=dtype), **attrs))
+
+
 @pytest.mark.parametrize("ways", [2, 3, 4])
 @pytest.mark.parametrize("length", [5, 58, 4099])
 def test_a_transpose_with_one_short_side(check, ways, length):
@@ -218,6 +254,14 @@ def test_angles_of_any_size_lose_no_digits(op):
     x = np.concatenate([x, np.float32(np.arange(1000) * np.pi / 2)])
     (y,) = Op(op, x).run(backends=["numba"])
     np.testing.assert_allclose(y, getattr(np, op.lower())(np.float64(x)), rtol=6e-7, atol=1e-44)
+
+
+@pytest.mark.parametrize("op", ["Atan", "Asin", "Acos"])
+def test_inverse_angles_lose_no_digits(op):
+    x = np.concatenate([any_float32(np.random.default_rng(0), 50_000), rand(50_000), np.float32([-1, 1])])
+    (y,) = Op(op, x).run(backends=["numba"])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(y, getattr(np, f"arc{op[1:]}")(np.float64(x)), rtol=4e-7, atol=1e-44)
 
 
 def test_powers_follow_the_c_standard():

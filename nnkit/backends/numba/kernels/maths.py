@@ -21,6 +21,18 @@ _EXP = (0.008312525452, 0.04189011513, 0.1666711447, 0.4999923178)
 # tanh(x) is x * P(x^2) / Q(x^2) within 9 of zero.
 _TANH_NUMERATOR = (1.335463587e-08, 2.060906155e-05, 0.003495586749, 0.1338102443, 0.9999999794)
 _TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.4671434002, 1)
+# atan(x) is x * P(x^2) within 1 of zero.
+_ATAN = (
+    0.00284223028,
+    -0.0160529187,
+    0.0426982065,
+    -0.0750864171,
+    0.106455805,
+    -0.142058922,
+    0.199931453,
+    -0.333331262,
+    1,
+)
 _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LEAST_EXPONENT = -86.6
@@ -145,6 +157,14 @@ def _sin(x: Reg, quarter_turns: int = 0) -> Reg:
     return x.equals(0).select(1 if quarter_turns else x, _clamp(sine, -1, 1))
 
 
+def _atan(x: Reg) -> Reg:
+    """Beyond 1, it is a quarter turn less the angle of the reciprocal."""
+    size = _abs(x)
+    near = minimum(size, 1) / maximum(size, 1)
+    angle = near * _polynomial(near * near, _ATAN)
+    return (size > 1).select(math.pi / 2 - angle, angle).apply("copysign", x)
+
+
 def _log1p(x: Reg) -> Reg:
     """The quotient makes up for the rounding of 1 + x."""
     y = x + 1
@@ -230,6 +250,8 @@ _FLOATS: _Table = _NUMBERS | {
 _FLOAT32: _Table = _FLOATS | {
     "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p, "pow": _pow,
     "sin": _sin, "cos": lambda x: _sin(x, 1), "tan": lambda x: _sin(x) / _sin(x, 1),
+    "atan": _atan, "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).apply("sqrt")),
+    "acos": lambda x: _atan(((1 - x) / (1 + x)).apply("sqrt")) * 2,
     "tanh": _odd_ratio(9, _TANH_NUMERATOR, _TANH_DENOMINATOR),
     "erf": _odd_ratio(ERF_LIMIT, ERF_NUMERATOR, ERF_DENOMINATOR),
 }

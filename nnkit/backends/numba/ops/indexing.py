@@ -1,4 +1,4 @@
-"""Ops that pick along one axis."""
+"""Ops that pick or walk along one axis."""
 
 import math
 
@@ -7,11 +7,13 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import microkernel
 from nnkit.backends.numba.kernels.maths import DTYPES
 from nnkit.backends.numba.kernels.movement import Gather, gather
+from nnkit.backends.numba.kernels.ranking import TopK, top_k
 from nnkit.backends.numba.kernels.resampling import Resample, ResampleAlong, resample, resample_along
+from nnkit.backends.numba.kernels.running import Running, running
 from nnkit.backends.numba.kernels.suppression import Suppress, suppress
 from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
 from nnkit.backends.numba.ops.formulas import bits
-from nnkit.backends.numba.ops.table import lowers, only_dense
+from nnkit.backends.numba.ops.table import lowers, only_dense, only_float32
 from nnkit.backends.numba.schedule import FAULT, Schedule
 from nnkit.ir import Node
 from nnkit.ir.dtypes import FLOAT32
@@ -57,6 +59,38 @@ def _resample(schedule: Schedule, node: Node) -> str:
         schedule, kernel, outer, count, outer * count * (2 + 2 * taps) * ceil_div(inner, schedule.target.lanes)
     )
     return f"{taps} taps on rows of {inner}"
+
+
+def _refuses_running(node: Node) -> str | None:
+    kind, dtype = node.attrs["kind"], node.output.dtype
+    return None if kind in ("sum", "prod") and dtype in DTYPES else f"it has no running {kind} of {dtype}"
+
+
+@lowers("running", refuses=_refuses_running, strides=only_dense)
+def _running(schedule: Schedule, node: Node) -> str:
+    (outer, size, inner), attrs, dtype = _round_axis(node), node.attrs, node.output.dtype
+    step = inner * dtype.itemsize
+    ends = [schedule.view(x).address.plus((size - 1) * step * attrs["reverse"]) for x in (*node.inputs, node.output)]
+    record = Running(ends[0], ends[1], size, -step if attrs["reverse"] else step, size * step)
+    kernel = microkernel(
+        running, record, kind=attrs["kind"], dtype=dtype, exclusive=attrs["exclusive"], single=inner == 1
+    )
+    launch_blocks(schedule, kernel, outer, inner, 4 * outer * size * ceil_div(inner, schedule.target.lanes), unit=16)
+    return f"{outer * inner} walks of {size}"
+
+
+def _refuses_top_k(node: Node) -> str | None:
+    return only_float32(node) if node.inputs[0].shape[1] < 2**32 else "its top_k counts in 32 bits"
+
+
+@lowers("top_k", refuses=_refuses_top_k, strides=only_dense)
+def _top_k(schedule: Schedule, node: Node) -> str:
+    (rows, length), k = node.inputs[0].shape, node.attrs["k"]
+    source, values, positions = (schedule.view(value).address for value in (*node.inputs, *node.outputs))
+    kernel = microkernel(top_k, TopK(source, values, positions, length, k), largest=node.attrs["largest"])
+    entries = k * (2 + math.log(length / k))
+    launch_blocks(schedule, kernel, rows, 1, rows * (length / 2 + entries * (20 + 10 * math.log2(k))))
+    return f"a heap of {k} for each of {rows} rows"
 
 
 @lowers("suppress", strides=only_dense)

@@ -61,7 +61,7 @@ def window_in(x: View, node: Node) -> Window:
 
 
 def pads_of(node: Node) -> Pads:
-    return ((0, 0), *node.attrs["pads"], (0, 0)) if is_convolution(node) else ((0, 0),) * node.inputs[0].rank
+    return ((0, 0), *node.attrs["pads"], (0, 0)) if "pads" in node.attrs else ((0, 0),) * node.inputs[0].rank
 
 
 def padded_like(schedule: Schedule, x: View, pads: Pads, dtype: DType) -> View:
@@ -71,12 +71,12 @@ def padded_like(schedule: Schedule, x: View, pads: Pads, dtype: DType) -> View:
     return padded.transposed([order.index(axis) for axis in range(len(order))])
 
 
-def float_source(schedule: Schedule, node: Node) -> View:
+def float_source(schedule: Schedule, node: Node, border: float = 0) -> View:
     x, pads = schedule.view(node.inputs[0]), pads_of(node)
     if not any(map(any, pads)):
         return x
     padded = padded_like(schedule, x, pads, x.dtype)
-    copy(schedule, x, inside_border(schedule, padded, pads, 0))
+    copy(schedule, x, inside_border(schedule, padded, pads, border))
     return padded
 
 

@@ -25,6 +25,7 @@ class ByColumns(Layer):
         panels = Panels(1, columns, ceil_div(columns, _WIDTH), _WIDTH // target.lanes, target.lanes)
         super().__init__(target, "product", panels, Window((depth,), (4,)), epilogue)
         self.table = panel_table(panels, 0, 0, _WIDTH * self._step, epilogue.dtype.itemsize)
+        self.height = _FEW_ROWS
 
     @cached_property
     def closure(self) -> Closure:

@@ -11,15 +11,15 @@ from nnkit.backends.numba.kernels.movement import Fill, fill
 from nnkit.backends.numba.kernels.tile import Operation
 from nnkit.backends.numba.ops import integer
 from nnkit.backends.numba.ops.direct import direct
-from nnkit.backends.numba.ops.formulas import UNCHANGED, Expression, bits, following
+from nnkit.backends.numba.ops.formulas import UNCHANGED, Expression, bind, bits, following
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET, Layer, Window, launch_grid
-from nnkit.backends.numba.ops.operands import depth_of, is_convolution, window_origins, window_steps
+from nnkit.backends.numba.ops.operands import depth_of, float_source, is_convolution, window_origins, window_steps
 from nnkit.backends.numba.ops.panels import Panels, packed, panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
-from nnkit.backends.numba.ops.table import lowers, only_float32
+from nnkit.backends.numba.ops.table import adjacent_columns, lowers, only_float32
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import Address, View, offsets
-from nnkit.ir import Array, Node, Shape
+from nnkit.ir import Array, Node, Shape, Value
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import arg, cast
 from nnkit.ir.primitives.integer import BYTES
@@ -71,7 +71,29 @@ def _band_height(lines: int, highest: int, planes: int, threads: int, overlap: f
     return min(heights, key=lambda height: ceil_div(planes * ceil_div(lines, height), threads) * (height + overlap))
 
 
-@lowers("pool", refuses=_refuses_pool, epilogue=True)
+def _pools_one_channel(node: Node) -> bool:
+    x = node.inputs[0]
+    return node.op == "pool" and x.dtype == FLOAT32 and x.shape[-1] == node.attrs["strides"][-1] == 1
+
+
+def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
+    return adjacent_columns(node, value, strides) and not (_pools_one_channel(node) and strides[-2] != 1)
+
+
+@lowers("pool", refuses=_refuses_pool, strides=_takes_strides, epilogue=True)
+def _pool(schedule: Schedule, node: Node) -> str:
+    """With only one channel, the lanes go to neighbouring pixels instead."""
+    if not _pools_one_channel(node):
+        return slide(schedule, node)
+    attrs, target, (formula, extras) = node.attrs, schedule.view(node.output), following(schedule, node)
+    x = float_source(schedule, node, -np.inf if attrs["kind"] == "max" else 0)
+    views = window_origins(x, attrs, target.shape[1:-1]), target, *extras
+    origins, target, *operands = (view.transposed(range(len(view.shape) - 1)) for view in views)
+    panels, window = panels_for(schedule.target, target.shape[-1]), Window(attrs["window"], window_steps(x, attrs))
+    layer = Layer(schedule.target, attrs["kind"], panels, window, bind(formula, operands))
+    return launch_grid(schedule, layer, origins, 0, target)
+
+
 def slide(schedule: Schedule, node: Node, before: Node | None = None) -> str:
     """`before` is a direct convolution that computes the input, to be run band by band along with this."""
     attrs, (images, *space, channels), target = node.attrs, node.inputs[0].shape, schedule.view(node.output)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.ops.activations import rounded_once
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT64, accumulator, is_float, widened
+from nnkit.ir import Builder, Value
+from nnkit.ir.dtypes import accumulator
 
 Reduction = Callable[..., Value]
 """From a builder, a value and `axes` to a value in which those have size 1."""
@@ -80,34 +77,20 @@ def log_sum_exp(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
     return log_sum(g, g.map("exp", x - shift), axes=axes) + shift
 
 
-def _running(x: Array, *, combine: np.ufunc, axis: int, exclusive: bool, reverse: bool) -> Array:
-    x = np.moveaxis(widened(x), axis, -1)
-    # A float32 total would stop growing once it is 2**24 times its terms.
-    result = np.empty_like(x, FLOAT64 if is_float(x.dtype) else x.dtype)
-    terms, totals = (x[..., ::-1], result[..., ::-1]) if reverse else (x, result)
-    if exclusive:
-        totals[..., :1] = combine.identity
-        terms, totals = terms[..., :-1], totals[..., 1:]
-    combine.accumulate(terms, -1, result.dtype, totals)
-    return np.moveaxis(result, -1, axis)
-
-
-def running(g: Builder, combine: np.ufunc, x: Value, axis: int, exclusive: int = 0, reverse: int = 0) -> Value:
-    """Each element, combined with all before it along an axis."""
-    function = bound(_running, combine=combine, axis=g.axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
-    return g.host(function, [x], [(x.dtype, x.shape)])[0]
+def running(g: Builder, kind: str, x: Value, axis: int, exclusive: int = 0, reverse: int = 0) -> Value:
+    return g.emit("running", x, kind=kind, axis=g.axis(axis, x.rank), exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @onnx_op("CumSum")
 def cum_sum(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return running(g, np.add, x, g.item(axis), exclusive, reverse)
+    return running(g, "sum", x, g.item(axis), exclusive, reverse)
 
 
 @onnx_op("CumProd")
 def cum_prod(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return running(g, np.multiply, x, g.item(axis), exclusive, reverse)
+    return running(g, "prod", x, g.item(axis), exclusive, reverse)
 
 
 @onnx_op("LogCumSumExp")
 def log_cum_sum_exp(g: Builder, x: Value, *, axis: int = 0) -> Value:
-    return running(g, np.logaddexp, x, axis)
+    return running(g, "log_sum_exp", x, axis)

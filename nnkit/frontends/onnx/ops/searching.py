@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from nnkit.frontends.host import bound
 from nnkit.frontends.onnx.ops.constants import iota
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Array, Builder, Value
+from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import FLOAT32, INT64, is_float, is_integer, widened
 from nnkit.ir.primitive import require
 from nnkit.ir.sizes import power_of_two
@@ -48,36 +47,12 @@ def arg_min(g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_la
     return position_of(g, "min", x, axis, keep=bool(keepdims), last=bool(select_last_index))
 
 
-def _smallest(keys: Array, k: int) -> Array:
-    """The flat positions of the k smallest keys of each row, smallest first, and the earlier of equal keys first."""
-    rows, length = keys.shape
-    if not 0 < 4 * k < length or keys.size < 512:
-        return np.asarray(keys.argsort(stable=True)[:, :k] + np.arange(rows)[:, None] * length)
-    # A partition finds the k-th key in linear time, so that only the winners need sorting.
-    limit = np.partition(keys, k - 1)[:, k - 1 : k]
-    places = np.flatnonzero(chosen := keys <= limit)
-    if len(places) > rows * k:
-        tied, surplus = keys == limit, chosen.sum(1, keepdims=True) - k
-        places = np.flatnonzero(chosen & (~tied | (tied[:, ::-1].cumsum(1)[:, ::-1] > surplus)))
-    return places.take(keys.take(places).reshape(rows, k).argsort(stable=True) + np.arange(rows)[:, None] * k)
-
-
-def _top_k(x: Array, *, k: int, largest: bool) -> list[Array]:
-    keys = np.fmin(widened(x), np.inf) if is_float(x.dtype) else x  # NaN counts as large
-    if largest:
-        keys = -keys if is_float(x.dtype) else ~keys  # the least integer has no negative
-    places = _smallest(keys, k)
-    return [x.take(places), places % x.shape[1]]
-
-
 @onnx_op("TopK")
 def top_k_1(g: Builder, x: Value, *, k: int, axis: int = -1, largest: int = 1) -> tuple[Value, ...]:
     x = g.move_axis(x, axis, -1)
     *others, length = x.shape
     require(0 <= k <= length, "cannot take the top {} of {} along axis {}", k, length, axis)
-    rows = math.prod(others)
-    function, types = bound(_top_k, k=k, largest=bool(largest)), [(x.dtype, (rows, k)), (INT64, (rows, k))]
-    found = g.host(function, [g.reshape(x, (rows, length))], types)
+    found = g.emit_many("top_k", g.reshape(x, (math.prod(others), length)), k=k, largest=bool(largest))
     return tuple(g.move_axis(g.reshape(part, (*others, k)), -1, axis) for part in found)
 
 
