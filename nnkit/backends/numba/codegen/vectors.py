@@ -43,6 +43,8 @@ class Reg:
         self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
         self.is_number = False
         """Whether it is known to hold no NaN."""
+        self.count: Reg | None = None
+        """Of a mask that covers the first lanes: how many."""
 
     def __str__(self) -> str:
         return f"{_type(self.dtype, self.lanes)} {self.name}"
@@ -208,7 +210,10 @@ class Code:
 
     def first_lanes(self, count: Reg) -> Reg:
         """The mask of a vector of which only `count` elements exist."""
-        return self.lane_numbers(INT32) < count.apply("smin", self.lanes).convert("trunc", INT32).spread()
+        count = count.apply("smin", self.lanes)
+        mask = self.lane_numbers(INT32) < count.convert("trunc", INT32).spread()
+        mask.count = count
+        return mask
 
     def row_masks(self, vectors: int, width: Reg | None) -> list[Reg | None]:
         """For so many neighbouring vectors. With a `width`, the last one ends there."""
@@ -263,10 +268,21 @@ class Code:
             value = value.convert("zext", np.dtype(np.uint8))
         if mask is None and step is None:
             return self.write(f"store {value}, {self._pointer(address)}, align 1")
+        if step is None and mask is not None and mask.count is not None and self.target.name != "avx512":
+            return self._store_first(address, value, mask.count)
         how, where = ("store", self._pointer(address)) if step is None else ("scatter", self._pointers(address, step))
         self.write(
             f"call void @llvm.masked.{how}({value}, {where}, {self.constant(1, BOOL) if mask is None else mask})"
         )
+
+    def _store_first(self, address: Reg, value: Reg, count: Reg) -> None:
+        """As two pieces that overlap. Before AVX-512, a masked store takes a dozen cycles or a branch for each lane."""
+        item, spare = value.dtype.itemsize, self.buffer(value.lanes * value.dtype.itemsize)
+        self.store(spare, value)
+        for piece in (1 << n for n in range(value.lanes.bit_length() - 1)):
+            with self.when((count > piece - (piece == 1)) & (count <= 2 * piece)):
+                for offset in (0, (count - piece) * item):
+                    self.store(address + offset, self.load(spare + offset, value.dtype, lanes=piece))
 
     def prefetch(self, address: Reg, level: int) -> None:
         """Asks for a line to be brought into that level of cache. Any address is safe."""

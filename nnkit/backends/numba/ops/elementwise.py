@@ -60,7 +60,8 @@ def copy(schedule: Schedule, source: View, target: View) -> str:
         return ""
     dtype = _as_bits(target.dtype)
     target, source = _simplest([target._replace(dtype=dtype), source._replace(dtype=dtype)])
-    if dtype.itemsize != 4 or target.strides[-1] != 4 or source.strides[-1] in (0, 4) or 4 not in source.strides:
+    in_rows = source.strides[-1] == 4 or (source.strides[-1] == 0 and source.shape[-1] > _MOST_WAYS)
+    if dtype.itemsize != 4 or target.strides[-1] != 4 or in_rows or 4 not in source.strides:
         apply_formula(schedule, arg(0, dtype), [source], target)
         return "copy"
     rank, across = len(source.shape), source.strides.index(4)
