@@ -188,11 +188,13 @@ def test_running_totals(check, dtype, axis, kind, exclusive, reverse):
     assert check(lambda g: g.emit("running", g.input(5, 43, 37, dtype=dtype), **attrs))
 
 
-@pytest.mark.parametrize("ways", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+@pytest.mark.parametrize("ways", [2, 3, 4, 21])
 @pytest.mark.parametrize("length", [5, 58, 4099])
-def test_a_transpose_with_one_short_side(check, ways, length):
-    assert check(lambda g: g.transpose(g.input(3, ways, length), (0, 2, 1)))
-    assert check(lambda g: g.transpose(g.input(3, length, ways), (0, 2, 1)))
+def test_a_transpose_with_one_short_side(check, ways, length, dtype):
+    assert check(lambda g: g.transpose(g.input(3, ways, length, dtype=dtype), (0, 2, 1)))
+    assert check(lambda g: g.transpose(g.input(3, length, ways, dtype=dtype), (0, 2, 1)))
+    assert check(lambda g: g.broadcast(g.input(3, length, 1, dtype=dtype), (3, length, ways)))
 
 
 @pytest.mark.parametrize("inner", [1, 3, 19])

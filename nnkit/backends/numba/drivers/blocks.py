@@ -30,6 +30,7 @@ class Transposes(NamedTuple):
     rows: Field
     columns: Field
     side: Field
+    itemsize: Field
 
 
 def transposes(p: Transposes, first: int, last: int, left: int, right: int) -> None:
@@ -38,6 +39,6 @@ def transposes(p: Transposes, first: int, last: int, left: int, right: int) -> N
     for matrix in range(first, last):
         for square in range(left, right):
             i, j = square // across * p.side, square % across * p.side
-            source = p.source + word(p.source_matrices, matrix) + i * p.source_step + j * 4
-            target = p.target + word(p.target_matrices, matrix) + j * p.target_step + i * 4
+            source = p.source + word(p.source_matrices, matrix) + i * p.source_step + j * p.itemsize
+            target = p.target + word(p.target_matrices, matrix) + j * p.target_step + i * p.itemsize
             call(p.kernel, source, target, min(p.side, p.rows - i), min(p.side, p.columns - j))

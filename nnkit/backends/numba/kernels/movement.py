@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg
 from nnkit.backends.numba.kernels.maths import cast
-from nnkit.ir.dtypes import INT64, DType
+from nnkit.ir.dtypes import FLOAT32, INT64, DType
 
 
 class Steps(NamedTuple):
@@ -17,8 +17,10 @@ class Steps(NamedTuple):
     target: Field
 
 
-def transpose(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg) -> None:
-    """Element [i, j] of the source becomes [j, i] of the target. They have four bytes.
+def transpose(
+    code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg, *, dtype: DType = FLOAT32
+) -> None:
+    """Element [i, j] of the source becomes [j, i] of the target.
 
     A square of vectors is turned in registers: interleaving its two halves log2(lanes) times transposes it.
     """
@@ -28,12 +30,12 @@ def transpose(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns
     def turn(i: Reg, j: Reg, *, whole: bool) -> None:
         reads, writes = (None, None) if whole else (code.first_lanes(columns - j), code.first_lanes(rows - i))
         lines = [i + r if whole else (i + r).apply("smin", rows - 1) for r in range(lanes)]
-        square = [code.load(source + line * p.source + j * 4, mask=reads) for line in lines]
+        square = [code.load(source + line * p.source + j * dtype.itemsize, dtype, reads) for line in lines]
         for _ in range(lanes.bit_length() - 1):
             square = [square[r].shuffle(square[r + half], picks) for r in range(half) for picks in zips]
         for c, vector in enumerate(square):
             with code.when(code.index(0) < (1 if whole else columns - j - c)):
-                code.store(target + (j + c) * p.target + i * 4, vector, writes)
+                code.store(target + (j + c) * p.target + i * dtype.itemsize, vector, writes)
 
     for j in code.range(0, columns, lanes):
         for i in code.range(0, rows, lanes):
@@ -44,18 +46,20 @@ def transpose(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns
                 turn(i, j, whole=False)
 
 
-def weave(code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg, *, ways: int, apart: bool) -> None:
+def weave(
+    code: Code, p: Steps, source: Reg, target: Reg, rows: Reg, columns: Reg, *, dtype: DType, ways: int, apart: bool
+) -> None:
     """`transpose` where one side has so few `ways` that a square would be nearly empty, and lies dense.
 
     It interleaves that many rows of the source, or with `apart` deals that many columns out to rows of the target.
     """
-    lanes, length = code.lanes, rows if apart else columns
+    lanes, item, length = code.lanes, dtype.itemsize, rows if apart else columns
     for at, mask in code.along(0, length):
-        start, left = (source if apart else target) + at * ways * 4, (length - at) * ways
+        start, left = (source if apart else target) + at * ways * item, (length - at) * ways
         masks = [None if mask is None else code.first_lanes(left - v * lanes) for v in range(ways)]
-        woven = [(start + v * code.vector_bytes, own) for v, own in enumerate(masks)]
-        lines = [((target + v * p.target if apart else source + v * p.source) + at * 4, mask) for v in range(ways)]
-        vectors = [code.load(address, mask=own) for address, own in (woven if apart else lines)]
+        woven = [(start + v * lanes * item, own) for v, own in enumerate(masks)]
+        lines = [((target + v * p.target if apart else source + v * p.source) + at * item, mask) for v in range(ways)]
+        vectors = [code.load(address, dtype, own) for address, own in (woven if apart else lines)]
         for v, (address, own) in enumerate(lines if apart else woven):
             places = range(v, ways * lanes, ways) if apart else range(v * lanes, (v + 1) * lanes)
             picks = [divmod(place, lanes) if apart else divmod(place, ways)[::-1] for place in places]

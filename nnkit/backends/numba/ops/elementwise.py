@@ -60,23 +60,24 @@ def copy(schedule: Schedule, source: View, target: View) -> str:
         return ""
     dtype = _as_bits(target.dtype)
     target, source = _simplest([target._replace(dtype=dtype), source._replace(dtype=dtype)])
-    in_rows = source.strides[-1] == 4 or (source.strides[-1] == 0 and source.shape[-1] > _MOST_WAYS)
-    if dtype.itemsize != 4 or target.strides[-1] != 4 or in_rows or 4 not in source.strides:
+    item = dtype.itemsize
+    in_rows = source.strides[-1] == item or (source.strides[-1] == 0 and source.shape[-1] > _MOST_WAYS)
+    if target.strides[-1] != item or in_rows or item not in source.strides:
         apply_formula(schedule, arg(0, dtype), [source], target)
         return "copy"
-    rank, across = len(source.shape), source.strides.index(4)
+    rank, across = len(source.shape), source.strides.index(item)
     order = [*(axis for axis in range(rank - 1) if axis != across), rank - 1, across]
     source, target = source.transposed(order), target.transposed(order)
     rows, columns = source.shape[-2:]
     steps = Steps(source.strides[-2], target.strides[-1])
     ends = source.address, source.rows(-2), steps.source, target.address, target.rows(-2), steps.target
-    if rows <= _MOST_WAYS and steps.target == 4 * rows:
-        turn, side = microkernel(weave, steps, ways=rows, apart=False), _SQUARE**2
-    elif columns <= _MOST_WAYS and steps.source == 4 * columns:
-        turn, side = microkernel(weave, steps, ways=columns, apart=True), _SQUARE**2
+    if rows <= _MOST_WAYS and steps.target == item * rows:
+        turn, side = microkernel(weave, steps, dtype=dtype, ways=rows, apart=False), _SQUARE**2
+    elif columns <= _MOST_WAYS and steps.source == item * columns:
+        turn, side = microkernel(weave, steps, dtype=dtype, ways=columns, apart=True), _SQUARE**2
     else:
-        turn, side = microkernel(transpose, steps), _SQUARE
-    kernel = driver(transposes, Transposes(turn, *ends, rows, columns, side))
+        turn, side = microkernel(transpose, steps, dtype=dtype), _SQUARE
+    kernel = driver(transposes, Transposes(turn, *ends, rows, columns, side, item))
     squares = ceil_div(rows, side) * ceil_div(columns, side)
     launch_blocks(schedule, kernel, source.size // (rows * columns), squares, source.size / 2)
     return "transpose in registers"
