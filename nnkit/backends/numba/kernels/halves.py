@@ -9,16 +9,12 @@ _REBIAS = 127 - 15 << 23
 """From the exponent of a float16 to that of a float32."""
 
 
-def _converts_float16(x: Reg) -> bool:
-    return not {"f16c", "neon"}.isdisjoint(x.code.target.features)
-
-
 def to_half(x: Reg, dtype: DType) -> Reg:
     """The nearest, and of two the even one."""
     bits = x.view(INT32)
     if dtype == BFLOAT16:
         return x.equals(x).select(_nearest(bits, 16), 0x7FC0).convert("trunc", dtype)
-    if _converts_float16(x):
+    if x.code.target.has_float16:
         return x.convert("fptrunc", NATIVE[dtype]).view(dtype)
     size = x.apply("fabs")
     subnormal = (size + 0.5).view(INT32) - int(np.float32(0.5).view(INT32))  # the sum's last bit is worth 2^-24
@@ -28,7 +24,7 @@ def to_half(x: Reg, dtype: DType) -> Reg:
 
 
 def from_half(x: Reg) -> Reg:
-    if x.dtype != BFLOAT16 and _converts_float16(x):
+    if x.dtype != BFLOAT16 and x.code.target.has_float16:
         return x.view(NATIVE[x.dtype]).convert("fpext", FLOAT32)
     bits = x.convert("sext", INT32)
     if x.dtype == BFLOAT16:

@@ -17,6 +17,7 @@ from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg, Variable
 from nnkit.backends.numba.kernels.dots import INT8, INT16, dot, operand, sum_dtype
 from nnkit.backends.numba.kernels.fused import Evaluator, Fused
+from nnkit.backends.numba.kernels.halves import from_half
 from nnkit.backends.numba.kernels.maths import cast, maximum, minimum
 from nnkit.ir.dtypes import FLOAT32, DType
 
@@ -87,7 +88,7 @@ def tile(
     many_passes: bool,
     group: int,
     unroll: int,
-    weight_bytes: int,
+    compact: DType | None,
     epilogue: Fused,
 ) -> None:
     """`count` rows of one panel. The epilogue's operands see them as starting at `first_row` and `column`.
@@ -103,6 +104,7 @@ def tile(
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32
     height = code.target.tile_height(vectors)
     heights = {max(rows, 1) for rows in (height, height - 2 * deep, height // 2, 1)}
+    weight_bytes = 4 if compact is None else 2
     weight_step, stride = pitch * code.lanes * weight_bytes, min(unroll, 2)
     pace = (code.index(weight_step * stride) // ((count + height - 1) // height) + 1).apply("smin", CACHE_LINE)
 
@@ -112,8 +114,10 @@ def tile(
 
     def weights_of(v: int) -> Reg:
         address = cursor.value + p.panel_bytes * (v // pitch) + v % pitch * code.lanes * weight_bytes
-        if weight_bytes == 4:
+        if compact is None:
             return code.load(address, kind)
+        if compact != INT8:
+            return from_half(code.load(address, compact))
         return cast(code.load(address, INT8, lanes=2 * code.lanes), INT16).view(kind)
 
     def of_group(address: Reg, v: int, member: int) -> Reg:

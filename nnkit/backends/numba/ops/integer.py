@@ -116,7 +116,7 @@ def _as_int16(schedule: Schedule, node: Node, panels: Panels) -> Operands:
     matrices = shape[0] // len(runs), len(runs) * ceil_div(length, 2), w.shape[-1]
     if _has_constant_weights(node):
         weights = packed_constant(w, panels, (shape, w_zero.key), lambda _: _pairs(node, shape).reshape(matrices))
-        window = window._replace(weight_bytes=weights.dtype.itemsize)
+        window = window._replace(compact=INT8 if weights.dtype == INT16 else None)
     else:
         _centre(schedule, schedule.view(w), w_zero, centred := schedule.temporary(w.shape, INT16))
         weights = packed_view(schedule, _paired(schedule, centred.reshaped(*shape)).reshaped(*matrices), panels)

@@ -37,8 +37,8 @@ class Window(NamedTuple):
     dtype: DType = FLOAT32
     repeats: tuple[int, ...] = ()
     """The words that a product then reads again, with further weights."""
-    weight_bytes: int = 4
-    """Of one column's weights for one word. With 2, they are bytes that the tile widens to int16."""
+    compact: DType | None = None
+    """The weights' dtype, if the tile widens them to twice their size: bytes to int16, or halves to float32."""
 
     @property
     def runs(self) -> tuple[Array, int]:
@@ -113,12 +113,13 @@ class Layer:
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels.joined(abreast), epilogue
         self._pitch = pitch or panels.vectors
-        self.taps = taps_for(window, self._pitch * panels.lanes * window.weight_bytes if operation == "product" else 0)
-        self.dtype, self.group, self.weight_bytes = window.dtype, group, window.weight_bytes
+        word = 4 if window.compact is None else 2
+        self.taps = taps_for(window, self._pitch * panels.lanes * word if operation == "product" else 0)
+        self.dtype, self.group, self.compact = window.dtype, group, window.compact
         self.height = target.tile_height(self.panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
-        self._panel_bytes = self.taps.depth * group * panels.width * window.weight_bytes
+        self._panel_bytes = self.taps.depth * group * panels.width * word
         self.table = panel_table(self.panels, group_step, source_step, abreast * self._panel_bytes, target_step)
 
     @cached_property
@@ -138,7 +139,7 @@ class Layer:
                 group=self.group,
                 pitch=self._pitch,
                 unroll=unroll,
-                weight_bytes=self.weight_bytes,
+                compact=self.compact,
                 **common,
                 **shape,
             )
@@ -157,6 +158,7 @@ class Layer:
     def __str__(self) -> str:
         passes = len(self.taps.passes) - 1
         shape = f"{self.panels.count} panels in tiles of {self.height}x{self.panels.width}"
+        shape += "" if self.compact is None else f", weights kept as {self.compact}"
         return f"{self.dtype} {self.operation} {self.taps.depth} deep{f' in {passes} passes' * (passes > 1)}, {shape}"
 
 
