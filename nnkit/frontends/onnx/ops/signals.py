@@ -56,7 +56,13 @@ def dft(g: Builder, x: Value, length: Value | None = None, axis: Value | None = 
 
 def _stft(signal: Array, window: Array, *, step: int, onesided: bool) -> Array:
     frames = sliding_window_view(_numbers(signal), len(window), 1)[:, ::step] * widened(window)
-    return _parts(np.fft.rfft(frames) if onesided else np.fft.fft(frames))
+    spectrum = np.fft.rfft(frames) if onesided else np.fft.fft(frames)
+    # Exported models find a phase as atan(imag / real). Where other runtimes leave rounding noise, this transform can
+    # cancel exactly, and that would be 0 / 0. So such a bin gets a trace of its frame, far below the rounding.
+    if not spectrum.all():
+        peaks = np.nan_to_num(np.abs(spectrum).max(-1, keepdims=True), posinf=0)
+        np.copyto(spectrum, peaks * np.finfo(spectrum.dtype).eps ** 2, where=spectrum == 0)
+    return _parts(spectrum)
 
 
 @onnx_op("STFT")

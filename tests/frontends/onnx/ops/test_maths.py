@@ -190,3 +190,11 @@ def test_einsum_multiplies_the_cheapest_pair_first():
 def test_a_bad_operand_is_an_error_that_names_the_node(op, complaint, options):
     with pytest.raises(nnkit.Error, match=f"make_y0.*{complaint}"):
         op.run(**options)
+
+
+def test_a_bin_that_cancels_exactly_still_has_a_phase():
+    """Vocoders take atan(imag / real) of a signal that is constant wherever speech has no voice."""
+    signal = np.float32([0.3] * 40 + [0] * 20).reshape(1, -1, 1)
+    (y,) = Op("STFT", signal, 20, np.ones(20, np.float32)).run()
+    assert np.isfinite(y[0, :2, :, 1] / y[0, :2, :, 0]).all() and not y[0, 2].any()
+    np.testing.assert_allclose(y[0, :2, :, 0], [[6] + [0] * 10] * 2, atol=1e-6)
