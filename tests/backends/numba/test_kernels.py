@@ -251,10 +251,10 @@ def any_float32(random, shape):
 
 
 @pytest.mark.parametrize("op", ["Sin", "Cos", "Tan"])
-def test_angles_of_any_size_lose_no_digits(op):
+def test_angles_of_any_size_lose_no_digits(op, cpu_target):
     x = np.concatenate([any_float32(np.random.default_rng(0), 50_000), rand(50_000) * 9])
-    x = np.concatenate([x, np.float32(np.arange(1000) * np.pi / 2)])
-    (y,) = Op(op, x).run(backends=["numba"])
+    x = np.concatenate([x, np.float32(np.arange(30_000) * np.pi / 2)])
+    (y,) = Op(op, x).run(backends=["numba"], cpu_target=cpu_target)
     np.testing.assert_allclose(y, getattr(np, op.lower())(np.float64(x)), rtol=6e-7, atol=1e-44)
 
 

@@ -37,6 +37,10 @@ class Target:
         return "avx512vnni" in self.features or "avxvnni" in self.features
 
     @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or "neon" in self.features
+
+    @property
     def has_float16(self) -> bool:
         """Whether one instruction converts it."""
         return "f16c" in self.features or "neon" in self.features

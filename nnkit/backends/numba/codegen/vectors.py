@@ -120,6 +120,10 @@ class Reg:
         packed = self.code.emit(INT64, 1, f"bitcast {self} to i{self.lanes}")
         return self.code.emit(INT64, 1, f"zext i{self.lanes} {packed.name} to i64")
 
+    def all(self) -> Reg:
+        """Whether this condition holds in every lane."""
+        return self.code.call("llvm.vector.reduce.and", BOOL, 1, self)
+
     def lowest_bit(self) -> Reg:
         """Its position, in a word that is not zero."""
         return self.code.call("llvm.cttz", INT64, 1, self, "i1 true")

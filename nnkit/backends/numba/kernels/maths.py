@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.numba.codegen.vectors import Reg
+from nnkit.backends.numba.codegen.vectors import Reg, Variable
 from nnkit.backends.numba.kernels.halves import from_half, to_half
 from nnkit.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType
 from nnkit.ir.formula import Formula
@@ -37,6 +37,8 @@ _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _LEAST_EXPONENT = -86.6
 ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
+_PI = (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15)  # each is a float32
+_NEAR_ANGLES = 2**15
 # The first 174 bits of 1 / 2pi, as parts of 29.
 _TURNS = [
     (0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410 >> 192 - 29 * n) % 2**29 / 2 ** (29 * n) for n in range(1, 7)
@@ -144,7 +146,16 @@ def _pow(x: Reg, y: Reg) -> Reg:
     return (y.equals(0) | x.equals(1)).select(1, ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed))
 
 
-def _sin(x: Reg, quarter_turns: int = 0) -> Reg:
+def _near_angle(x: Reg, quarter_turns: int) -> Reg:
+    """One within a quarter turn of zero that has the same sine. Fused multiply-adds take off pi part by part."""
+    rounded = x.fma(1 / math.pi, quarter_turns / 2) + ROUNDER
+    half_turns = rounded - ROUNDER - quarter_turns / 2
+    for part in _PI:
+        x = half_turns.fma(-part, x)
+    return (x.view(INT32) ^ rounded.view(INT32) << 31).view(FLOAT32)
+
+
+def _far_angle(x: Reg, quarter_turns: int) -> Reg:
     """In float64 the product with each part of 1 / 2pi is exact, so whole turns drop out however large x is."""
 
     def fraction(turns: Reg) -> Reg:
@@ -152,8 +163,16 @@ def _sin(x: Reg, quarter_turns: int = 0) -> Reg:
 
     wide = cast(x, FLOAT64)
     turns = fraction(sum([fraction(wide * part) for part in _TURNS], wide.like(quarter_turns / 4)))
-    angle = cast(maximum(minimum(turns, 0.5 - turns), -0.5 - turns) * math.tau, FLOAT32)
-    sine = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1)])
+    return cast(maximum(minimum(turns, 0.5 - turns), -0.5 - turns) * math.tau, FLOAT32)
+
+
+def _sin(x: Reg, quarter_turns: int = 0) -> Reg:
+    code, near = x.code, _abs(x) < _NEAR_ANGLES * x.code.target.has_fma
+    angle = Variable(_near_angle(x, quarter_turns))
+    with code.when(~near.all()):
+        angle.value = near.select(angle.value, _far_angle(x, quarter_turns))
+    r = angle.value
+    sine = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1)])
     return x.equals(0).select(1 if quarter_turns else x, _clamp(sine, -1, 1))
 
 

@@ -1,6 +1,5 @@
 """Greedy suppression of boxes: each in turn is held against all that were kept, a vector of them at a time."""
 
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,7 +42,7 @@ def suppress(code: Code, p: Suppress, contest: Reg, scratch: Reg) -> None:
             for first, mask in code.along(0, count.value):  # lanes past the end have no area, and so overlap nothing
                 rivals = [code.load(winners + (p.most * side + first) * 4, mask=mask) for side in range(4)]
                 beaten.value |= _intersection_over_union(box, rivals) > threshold
-            with code.when(~beaten.value.across(operator.or_).first()):
+            with code.when((~beaten.value).all()):
                 for side, corner in enumerate(box):
                     code.store(winners + (p.most * side + count.value) * 4, corner.first())
                 code.store(p.target + place, code.constant(1, BOOL, 1))
