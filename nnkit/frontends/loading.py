@@ -29,6 +29,7 @@ _OTHER_FILES = {
     rb"\x80[\x02-\x05]": f"it is a Python pickle, which nnkit never opens; if it is from PyTorch, {_FROM_TORCH}",
     rb"\x1f\x8b": "it is compressed with gzip; unpack it",
     rb'(?s).{4}\0\0\0\0\{"': f"it is a safetensors file, which has weights but no graph; {_FROM_TORCH}",
+    rb"(?s).{4}ORTM": "it is in ONNX Runtime's own format; use the ONNX model that it was made from",
     rb"GGUF": "it is a GGUF file; use an ONNX export of the model",
     rb"\x89HDF": "it is an HDF5 file, as Keras saves; export the model to ONNX",
     rb"\x93NUMPY": "it is a numpy array; was it meant as an input?",

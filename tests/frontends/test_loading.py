@@ -72,6 +72,7 @@ def zipped():
         (pickle.dumps({}), "pickle"),
         (gzip.compress(b"model"), "gzip"),
         (b'\x10\0\0\0\0\0\0\0{"weight": {}}', "safetensors"),
+        (b"\x14\0\0\0ORTM\0\0", "ONNX Runtime's own format"),
         (linear().SerializeToString()[:9000], "cut short"),
         (onnx.numpy_helper.from_array(X, "x").SerializeToString(), "not an ONNX model"),
     ],
@@ -117,6 +118,11 @@ def test_external_data_is_found_from_a_bare_file_name(tmp_path, monkeypatch):
     save_with_data(tmp_path)
     monkeypatch.chdir(tmp_path)
     assert_is_linear("model.onnx")
+
+
+def test_a_model_whose_external_data_was_read_back_in_loads(tmp_path):
+    """Such a tensor says, after its data, that its location is the default. Quantisers write these too."""
+    assert_is_linear(onnx.load(save_with_data(tmp_path)).SerializeToString())
 
 
 def test_missing_or_short_external_data_is_named(tmp_path):

@@ -37,7 +37,7 @@ def parse(file: BinaryIO) -> onnx.ModelProto:
 
 def _without(path: Sequence[int], file: BinaryIO, end: int) -> bytes:
     """The message from here to `end`, with a reference in the place of each large field that `path` leads to."""
-    kept = []
+    kept, reference = [], b""
     start = position = file.tell()
     while position < end:
         tag = _read_varint(file)
@@ -57,10 +57,10 @@ def _without(path: Sequence[int], file: BinaryIO, end: int) -> bytes:
                 inner = _without(path[1:], file, start)
                 kept += [_varint(tag), _varint(len(inner)), inner]
             else:
-                kept.append(_reference(contents, size))
+                reference = _reference(contents, size)
         position = file.seek(contents + size)
     file.seek(start)
-    return b"".join([*kept, file.read(end - start)])
+    return b"".join([*kept, file.read(end - start), reference])  # last, to override the tensor's own location
 
 
 def _reference(offset: int, length: int) -> bytes:
