@@ -23,6 +23,7 @@ from nnkit.ir.recorder import Recorder, TraceBreak
 
 _LENGTH, _SIDE, _SECOND_OF_AUDIO = 16, 224, 16_000
 _OTHER_SIZES = (256, 128, 64, 32, 512, 384, 299, 28, 80, 768, 1024, 3000, _SECOND_OF_AUDIO, 1)
+_SAMPLE_RATE = re.compile("sr|sampl(e|ing)_?rate", re.IGNORECASE)
 _KEEP_INDICES = VIEWS | {"concat", "pad", "cast", "where", "min", "max"}
 _WORDS = np.array(["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"], STRING)
 
@@ -60,6 +61,9 @@ def _guess(spec: TensorSpec, axis: int, name: str) -> int:
     assert spec.shape
     rank, word = len(spec.shape), name.lower()
     if "batch" in word or (axis == 0 and not re.search("seq|len|time|height|sample", word)):
+        return 1
+    is_state = rank == 3 and isinstance(spec.shape[0], int) and re.fullmatch(r"(state|h|c)_?\d*", spec.name.lower())
+    if is_state and axis == 1:  # of a recurrent layer, as [layers, batch, units]
         return 1
     if "past" in word and not re.search(r"\+|total", word):
         return 0  # with an empty cache, the masks are as long as the new tokens
@@ -100,6 +104,9 @@ def _fit(model: Model, dims: Mapping[str, int]) -> tuple[dict[str, int], dict[st
 def _index_bounds(model: Model, sizes: Mapping[str, int]) -> dict[str, int]:
     """Traces all that needs no data, and follows the integer inputs to the gathers that they index."""
     inputs = {spec.name: Value(spec.dtype or FLOAT32, _shape(spec, sizes)) for spec in model.inputs}
+    for name, value in inputs.items():
+        if _SAMPLE_RATE.fullmatch(name):  # a model may pick its network by this
+            inputs[name] = Value.of(np.full(value.shape, _SECOND_OF_AUDIO).astype(value.dtype))
     scope: Scope = {**model.graph.initializers}
     scope.update({spec.name: [inputs[spec.name]] if spec.sequence else inputs[spec.name] for spec in model.inputs})
     with Recorder() as g:
@@ -135,7 +142,7 @@ def _contents(spec: TensorSpec, shapes: Mapping[str, Shape], bound: int | None, 
         return np.broadcast_to(np.arange(shape[-1]) % (bound or shape[-1] or 1), shape)
     if bound:
         return random.integers(0, min(bound, extremes(dtype)[1] + 1), shape)
-    if re.fullmatch("sr|sampl(e|ing)_?rate", name):
+    if _SAMPLE_RATE.fullmatch(name):
         return np.full(shape, _SECOND_OF_AUDIO)
     if "len" in name:  # of each sequence in the batch
         return np.full(shape, next((other[1] for other in shapes.values() if len(other) > 1), 1))

@@ -3,7 +3,7 @@ import pytest
 
 import nnkit
 from nnkit.frontends.sampling import Samples
-from tests.support import rand
+from tests.support import body, make_model, node, rand
 
 
 def encoder():
@@ -57,3 +57,14 @@ def test_the_digits_come_with_real_pictures():
     samples = model.sample_inputs(dims={"batch": 4})
     assert samples.real
     assert nnkit.compile(model, backends=["numpy"]).run(samples)["probabilities"].argmax(1).tolist() == [7, 8, 9, 0]
+
+
+def test_sizes_fit_the_branch_that_the_sample_rate_picks():
+    """As in a voice detector: a long window, and a state whose batch is its second axis."""
+    listen = [node("Unsqueeze", "x one", "wave"), node("Conv", "wave w", "c"), node("Concat", "c state", "z", axis=2)]
+    branches = {"then_branch": body(listen, "", "z"), "else_branch": body([node("Identity", "state", "z")], "", "z")}
+    nodes = [node("Equal", "sr rate", "wide"), node("If", "wide", "y", **branches)]
+    feeds = {"x": rand(1, 300), "state": rand(1, 1, 4), "sr": np.array(16_000)}
+    constants = {"w": rand(1, 1, 200), "one": np.array([1]), "rate": np.array(16_000)}
+    model = nnkit.load(make_model(nodes, feeds, constants, "y", shapes={"x": ("a", "b"), "state": (1, "c", 4)}))
+    assert nnkit.compile(model).run(model.sample_inputs())["y"].shape == (1, 1, 61)
