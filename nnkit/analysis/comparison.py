@@ -121,7 +121,7 @@ def compare(
 ) -> Comparison:
     """Runs two sessions, of one model or of two, and matches their tensors by name.
 
-    The tolerance is a relative error: by default 1e-4, and more for tensors of 16 bits or fewer.
+    The tolerance is a relative error: by default 1e-4, and more for tensors of 16 bits or fewer and those after them.
     """
     check_sessions(reference, session)
     if tolerance is not None:
@@ -160,7 +160,7 @@ def _layers(pairing: Pairing, look: Look, own_errors: Mapping[str, float]) -> di
             error=error,
             own_error=own_errors.get(name),
             largest_difference=largest,
-            tolerance=pairing.tolerance(look, name),
+            tolerance=look.tolerances[name],
             recomputed=name in look.recomputed,
         )
     return layers

@@ -32,6 +32,7 @@ class Look:
     recomputed: set[str]
     """Those that the session's plan had fused away."""
     distances: dict[str, Distance]
+    tolerances: dict[str, float]
 
 
 class Pairing:
@@ -56,8 +57,18 @@ class Pairing:
         self._reference_alone = Isolator(reference)
         self._session_alone = Isolator(session)
 
-    def tolerance(self, look: Look, name: str) -> float:
-        return usual_tolerance([look.expected[name], look.actual[name]]) if self._tolerance is None else self._tolerance
+    def _tolerances(
+        self, expected: Mapping[str, Any], actual: Mapping[str, Any], apart: Mapping[str, Distance]
+    ) -> dict[str, float]:
+        """What is made from a coarse tensor that differs can be no closer than that, whatever its own dtype."""
+        if self._tolerance is not None:
+            return dict.fromkeys(actual, self._tolerance)
+        found: dict[str, float] = {}
+        for name in actual:
+            reads = self.makers[name].reads if name in self.makers else ()
+            inherited = [found[read] for read in reads if read in found and apart[read].error]
+            found[name] = max([usual_tolerance([expected[name], actual[name]]), *inherited])
+        return found
 
     def feeds(self, feed: Any) -> tuple[Any, Any]:
         """A feed for either model, as the reference and as the session take it."""
@@ -84,7 +95,9 @@ class Pairing:
         seen, recomputed = self.observe(self.session, theirs, expected)
         actual = {n: x for n, x in seen.items() if self.alike or n in self.outputs or _comparable(expected[n], x)}
         distances = {name: distance(expected[name], data) for name, data in actual.items()}
-        return Look(ours, expected, actual, recomputed & actual.keys(), distances)
+        return Look(
+            ours, expected, actual, recomputed & actual.keys(), distances, self._tolerances(expected, actual, distances)
+        )
 
     def inside(self, name: str, hidden: Collection[str]) -> list[str]:
         """The hidden tensors that lead to this one with no other between, and last the tensor itself."""
@@ -134,8 +147,8 @@ class Pairing:
 
     def _wrong(self, look: Look, due: Mapping[str, Array]) -> set[str]:
         fused = due if self.alike and look.recomputed else {}
-        suspects = (name for name in fused if look.distances[name].error > self.tolerance(look, name) / 10)
-        return {name for name in suspects if distance(due[name], look.actual[name]).error > self.tolerance(look, name)}
+        suspects = (name for name in fused if look.distances[name].error > look.tolerances[name] / 10)
+        return {name for name in suspects if distance(due[name], look.actual[name]).error > look.tolerances[name]}
 
     def is_rounding(self, look: Look, name: str) -> bool:
         """Whether the last digits of its operands move a tensor about as far, as they do a sum that cancels to zero."""

@@ -5,9 +5,17 @@ from collections.abc import Iterable, Mapping
 from nnkit.compiler.plan import Stage
 from nnkit.errors import InputError
 from nnkit.ir import Array, Node, Value
+from nnkit.ir.dtypes import FLOAT32, HALVES
 from nnkit.ir.evaluate import evaluate
+from nnkit.ir.formula import arg, cast
 from nnkit.ir.primitive import PRIMITIVES
 from nnkit.ir.primitives.movement import VIEWS
+
+
+def _only_restates(node: Node) -> bool:
+    """A view, or the step back from a widened tensor to its own dtype."""
+    dtype = node.output.dtype
+    return node.op in VIEWS or (dtype in HALVES and node.attrs.get("formula") is cast(arg(0, FLOAT32), dtype))
 
 
 class Recipe:
@@ -43,7 +51,7 @@ class Recipe:
                 self.recomputed.add(value)
         elif not PRIMITIVES[origin.op].pure:
             raise InputError(f'"{value.name}" is random and no output needs it, so the plan never computes it')
-        elif origin.op not in VIEWS or origin.inputs[0] in self.recomputed:
+        elif not _only_restates(origin) or origin.inputs[0] in self.recomputed:
             self.recomputed.add(value)
 
     def complete(self, copies: Mapping[Value, Array]) -> dict[Value, Array]:

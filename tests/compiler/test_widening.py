@@ -58,3 +58,17 @@ def test_a_backend_that_takes_halves_gets_them():
     feeds, weights = {"x": rand(3, 5).astype(FLOAT16)}, {"w": rand(5, 4).astype(FLOAT16)}
     session = nnkit.compile(make_model([node("MatMul", "x w", "y")], feeds, weights, "y"), backends=["numpy", "numba"])
     assert [(step.op, step.backend) for step in session.plan.steps] == [("matmul", "numpy")]
+
+
+def test_a_comparison_sees_widened_tensors_and_does_not_blame_the_last_cast():
+    nodes = [
+        node("MatMul", "x w", "a"),
+        node("MatMul", "a w", "b"),
+        node("MatMul", "b w", "c"),
+        node("Cast", "c", "y", to=1),
+    ]
+    feeds, weights = {"x": rand(40, 700).astype(FLOAT16)}, {"w": (rand(700, 700) / 26).astype(FLOAT16)}
+    model = make_model(nodes, feeds, weights, "y")
+    comparison = nnkit.compare(nnkit.compile(model, disable_compile=True), nnkit.compile(model), feeds)
+    assert not comparison["b"].recomputed
+    assert comparison["y"].tolerance == comparison["c"].tolerance and comparison.first_divergence is None
