@@ -1,16 +1,17 @@
 """Every benchmark model, in groups.
 
 `suite` holds the headline models at their usual sizes. `wide` checks that speed and accuracy carry over to other
-kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models.
-`tflite` and `tflite-wide` are to TFLite files what `suite` and `wide` are to ONNX files. `untrained` is the suite with
-random weights, for machines with no network.
+kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models,
+and `float16` 16-bit ones. `tflite` and `tflite-wide` are to TFLite files what `suite` and `wide` are to ONNX files.
+`untrained` is the suite with random weights, for machines with no network.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from benchmarks.models import decoding, feeds
 from benchmarks.models.on_device import TFLITE, TFLITE_WIDE
-from benchmarks.models.sources import Download, Export, Packaged, StaticQuantisation
+from benchmarks.models.sources import Download, Export, Halved, Packaged, StaticQuantisation
 from benchmarks.models.workload import Workload
 
 SUITE_TOLERANCE = 1e-4
@@ -145,11 +146,16 @@ QUANTISED = (
     ),
 )
 
+FLOAT16 = tuple(
+    replace(model, name=f"{model.name}-float16", source=Halved(model), tolerance=5e-3) for model in (RESNET50, MINILM)
+)
+
 GROUPS = {
     "suite": SUITE,
     "untrained": UNTRAINED,
     "wide": WIDE,
     "quantised": QUANTISED,
+    "float16": FLOAT16,
     "tflite": TFLITE,
     "tflite-wide": TFLITE_WIDE,
 }

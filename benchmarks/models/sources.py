@@ -1,4 +1,4 @@
-"""The ways to get a model file: download it, take it from a package, export it from torch, or quantise another."""
+"""The ways to get a model file: download it, take it from a package, export it from torch, or convert another."""
 
 import importlib.metadata
 import shutil
@@ -138,3 +138,17 @@ class StaticQuantisation:
             activation_type=quantization.QuantType.QUInt8,
             weight_type=quantization.QuantType.QInt8,
         )
+
+
+@dataclass(frozen=True)
+class Halved:
+    """Another workload's model in float16, with inputs and outputs of float32."""
+
+    original: Workload
+    origin = "onnxruntime.transformers, float16"
+
+    def write(self, workload: Workload, path: Path) -> None:
+        import onnx
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(onnx.load(self.original.path), keep_io_types=True), path)

@@ -209,6 +209,16 @@ def _div(a: Reg, b: Reg) -> Reg:
     return zero.select(0, negate.select(-a, a // (zero | negate).select(1, b)))
 
 
+def _remainder(a: Reg, b: Reg) -> Reg:
+    """Of integers, with the sign of the dividend."""
+    return b.equals(0).select(0, a - _div(a, b) * b)
+
+
+def _modulo(a: Reg, b: Reg) -> Reg:
+    rest = _remainder(a, b)
+    return (~rest.equals(0) & ((rest < 0) ^ (b < 0))).select(rest + b, rest)
+
+
 def _shift(move: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
     """The instruction is undefined for a distance beyond the width, where all bits should have gone."""
 
@@ -263,6 +273,7 @@ _NUMBERS: _Table = _ANY_DTYPE | {
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x + 0)),
     "floor": _rounding("floor"), "ceil": _rounding("ceil"), "round": _rounding("roundeven"),
 }
+_INTEGERS: _Table = _NUMBERS | {"fmod": _remainder, "mod": _modulo}
 _FLOATS: _Table = _NUMBERS | {
     "sqrt": lambda x: x.apply("sqrt"), "isnan": lambda x: ~x.equals(x), "isinf": lambda x: _abs(x).equals(math.inf),
 }
@@ -285,4 +296,4 @@ def implementation(term: Formula) -> Callable[..., Reg] | None:
         return conversion if term.op == "cast" and FLOAT32 in both else None
     if term.op == "cast":
         return lambda x: cast(x, term.dtype)
-    return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _NUMBERS)).get(term.op)
+    return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _INTEGERS)).get(term.op)
