@@ -93,6 +93,10 @@ class View(NamedTuple):
             self.address, self.dtype, tuple([self.shape[a] for a in order]), tuple([self.strides[a] for a in order])
         )
 
+    def without_last(self) -> View:
+        """For a last axis of one element."""
+        return View(self.address, self.dtype, self.shape[:-1], self.strides[:-1])
+
     def broadcast(self, shape: Shape) -> View:
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return View(self.address, self.dtype, shape, (*[0] * (len(shape) - len(own)), *own))

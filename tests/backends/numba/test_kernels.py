@@ -163,6 +163,13 @@ def test_pooling_one_channel_gives_the_lanes_to_pixels(check, kind, pads, width)
     assert "bands" not in check(build)[-1].kernel
 
 
+@pytest.mark.parametrize("kind", ["mean", "max"])
+@pytest.mark.parametrize("length", [2, 3, 4])
+def test_many_short_rows_are_reduced_side_by_side(check, kind, length):
+    assert check(lambda g: g.map("abs", g.reduce(kind, g.input(3, 7, 59, length), [0, 3])))
+    assert check(lambda g: g.reduce(kind, g.input(1001, length), [1]))
+
+
 @pytest.mark.parametrize("multiplier", [2, 3])
 def test_a_few_outputs_for_each_channel_make_a_depthwise_convolution(check, multiplier):
     steps = check(lambda g: g.conv(g.input(2, 9, 7, 11), g.weights(3, 3, 1, 11 * multiplier), pads=SAME, groups=11))

@@ -19,3 +19,21 @@ def test_attention_for_a_few_queries_packs_nothing(check, heads, queries, keys, 
         return g.attention(g.input(3, heads, queries, depth), k, v, g.input(3, heads, 1, keys), scale=0.1) * 2
 
     assert check(build)[-1].kernel.count("unpacked") == 2
+
+
+@pytest.mark.parametrize("computed_weights", [False, True])
+@pytest.mark.parametrize(
+    ("x", "window", "attrs"),
+    [
+        ((2, 9, 75, 33), (3, 3), {"pads": ((1, 1), (1, 1))}),
+        ((1, 11, 29, 8), (1, 5), {"strides": (2, 2), "dilations": (1, 2)}),
+        ((3, 301, 32), (7,), {"pads": ((3, 3),)}),
+    ],
+)
+def test_a_convolution_with_one_output_takes_its_windows_as_columns(check, x, window, attrs, computed_weights):
+    def build(g):
+        y = g.conv(g.input(*x), g.weights(*window, x[-1], 1), **attrs)
+        return y + g.input(*y.shape)
+
+    assert "inner products" in check(build, computed_weights=computed_weights)[-1].kernel
+    assert check(build, windows=True)

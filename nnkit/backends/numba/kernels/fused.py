@@ -16,7 +16,7 @@ from nnkit.ir.formula import Formula
 OPERAND_WORDS = 3
 """An operand in a kernel's table: its address, its table of rows, and the bytes from one column to the next."""
 
-_CHEAP = frozenset({"add", "sub", "mul", "max", "min", "cast", "round", "shr"})
+_CHEAP = frozenset({"add", "sub", "mul", "max", "min", "cast", "round", "shr", "lt", "where"})
 
 
 class Access(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from nnkit.backends.numba.codegen.closures import microkernel
 from nnkit.backends.numba.kernels import rows as kernels
 from nnkit.backends.numba.kernels.tile import Operation
-from nnkit.backends.numba.ops.elementwise import apply_formula, launch_blocks
+from nnkit.backends.numba.ops.elementwise import apply_formula, copy, launch_blocks
 from nnkit.backends.numba.ops.formulas import UNCHANGED, Bound, bind, bits, extras, scaled
 from nnkit.backends.numba.ops.layers import Layer, Window, launch_grid
 from nnkit.backends.numba.ops.panels import panels_for
@@ -22,6 +22,9 @@ from nnkit.ir.sizes import ceil_div
 
 _LONGEST_SUM = 256
 """More rows than this are combined in stages, which keeps rounding errors small and gives threads work."""
+
+_SHORT_ROW = 4
+"""Many rows this short are turned first, so that each gets a lane."""
 
 
 def _launch_rows(
@@ -115,6 +118,9 @@ def _reduce(schedule: Schedule, node: Node) -> str:
 def _combine(schedule: Schedule, kind: Operation, source: View, bound: Bound, target: View) -> None:
     """[outer, count, inner] to [outer, inner]."""
     outer, count, inner = source.shape
+    if inner == 1 and count <= _SHORT_ROW < outer // 8:
+        copy(schedule, source.transposed((2, 1, 0)), turned := schedule.temporary((1, count, outer)))
+        return _combine(schedule, kind, turned, bound, target.reshaped(1, outer))
     if inner == 1:
         rows = source.reshaped(outer, count)
         _launch_rows(schedule, kernels.reduce, rows, target, 3, (bound.table,), kind=kind, epilogue=bound.fused)

@@ -18,21 +18,21 @@ _WIDTH = 64
 
 
 class ByColumns(Layer):
-    """For a right operand whose columns are dense."""
+    """For a right operand whose columns lie `step` bytes apart, each as the same window."""
 
-    def __init__(self, target: Target, right: View, epilogue: Bound) -> None:
-        (depth, columns), self._step = right.shape[-2:], right.strides[-1]
+    def __init__(self, target: Target, columns: int, step: int, window: Window, epilogue: Bound) -> None:
         panels = Panels(1, columns, ceil_div(columns, _WIDTH), _WIDTH // target.lanes, target.lanes)
-        super().__init__(target, "product", panels, Window((depth,), (4,)), epilogue)
+        super().__init__(target, "product", panels, window, epilogue)
+        self._runs, self._step = window.runs, step
         self.table = panel_table(panels, 0, 0, _WIDTH * self._step, epilogue.dtype.itemsize)
         self.height = _FEW_ROWS
 
     @cached_property
     def closure(self) -> Closure:
-        fused, table = self.epilogue
-        widths = [width for width, _ in self.panels.variants(self.target)]
+        (fused, table), (runs, length) = self.epilogue, self._runs
         kernels = [
-            microkernel(inner_products, Inner(self.taps.depth, self._step, n, table), epilogue=fused) for n in widths
+            microkernel(inner_products, Inner(runs, len(runs), length, self._step, width, table), epilogue=fused)
+            for width, _ in self.panels.variants(self.target)
         ]
         return driver(layers.layer, layers.Layer(tuple(kernels), self.table))
 
@@ -56,8 +56,9 @@ class ByRows(Layer):
 
 
 def by_columns(target: Target, rows: int, right: View, epilogue: Bound) -> Layer | None:
-    fits = right.strides[-2] == 4 and right.shape[-2] >= target.lanes
-    return ByColumns(target, right, epilogue) if fits and rows <= _FEW_ROWS else None
+    (depth, columns), (down, along) = right.shape[-2:], right.strides[-2:]
+    fits = down == 4 and depth >= target.lanes and rows <= _FEW_ROWS
+    return ByColumns(target, columns, along, Window((depth,), (4,)), epilogue) if fits else None
 
 
 def by_rows(target: Target, rows: int, right: View, epilogue: Bound) -> Layer | None:

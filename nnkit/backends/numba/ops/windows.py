@@ -88,7 +88,7 @@ def _pool(schedule: Schedule, node: Node) -> str:
     attrs, target, (formula, extras) = node.attrs, schedule.view(node.output), following(schedule, node)
     x = float_source(schedule, node, -np.inf if attrs["kind"] == "max" else 0)
     views = window_origins(x, attrs, target.shape[1:-1]), target, *extras
-    origins, target, *operands = (view.transposed(range(len(view.shape) - 1)) for view in views)
+    origins, target, *operands = (view.without_last() for view in views)
     panels, window = panels_for(schedule.target, target.shape[-1]), Window(attrs["window"], window_steps(x, attrs))
     layer = Layer(schedule.target, attrs["kind"], panels, window, bind(formula, operands))
     return launch_grid(schedule, layer, origins, 0, target)
