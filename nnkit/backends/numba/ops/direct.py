@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nnkit.backends.numba.ops import compact, integer, narrowing
 from nnkit.backends.numba.ops.formulas import Expression, bind, epilogue
 from nnkit.backends.numba.ops.layers import ONE_MATRIX, Layer, abreast_for, launch_grid
-from nnkit.backends.numba.ops.operands import float_operands, origins_in
+from nnkit.backends.numba.ops.operands import origins_in
 from nnkit.backends.numba.ops.panels import panels_for
 from nnkit.backends.numba.ops.requantisation import shortened
 from nnkit.backends.numba.ops.sparse import skipping_zeros
@@ -33,9 +33,7 @@ def direct(schedule: Schedule, node: Node, into_band: Expression | None = None) 
     elif narrowing.applies(node):
         origins, window, weights, output = narrowing.operands(schedule, node, panels)
     else:
-        origins, window, weights, output = compact.operands(schedule, node, panels) or float_operands(
-            schedule, node, panels
-        )
+        origins, window, weights, output = compact.operands(schedule, node, panels)
     formula, operands = output.then(into_band) if into_band else output
     rows = node.output.size // node.output.shape[-1]
     threads = schedule.threads_for(weights.size / panels.lanes * 2)
