@@ -37,3 +37,8 @@ def test_a_convolution_with_one_output_takes_its_windows_as_columns(check, x, wi
 
     assert "inner products" in check(build, computed_weights=computed_weights)[-1].kernel
     assert check(build, windows=True)
+
+
+def test_a_filter_over_one_channel_sums_its_taps_in_order(check):
+    (step,) = check(lambda g: g.conv(g.input(1, 999, 1), g.weights(256, 1, 1), strides=(2,)))
+    assert "inner products" not in step.kernel

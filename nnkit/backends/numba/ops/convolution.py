@@ -21,12 +21,15 @@ _FEW_CHANNELS = 8
 
 
 def _has_one_output(node: Node) -> bool:
-    """The register tile would use one lane of each vector."""
-    (*_, taps, channels, outputs), attrs = node.inputs[1].shape, node.attrs
+    """The register tile would use one lane of each vector.
+
+    A filter over few channels stays with it all the same. Its stop band is rounding noise, which a logarithm then
+    magnifies, and only sums in the order of the taps give the noise that other runtimes give.
+    """
+    (*_, channels, outputs), attrs = node.inputs[1].shape, node.attrs
     if outputs != 1 or attrs.get("precision") != "float32" or attrs["algorithm"] == "winograd":
         return False
-    adjacent = channels * (taps if attrs["dilations"][-1] == 1 else 1)
-    return min(adjacent, node.output.shape[-2]) >= 8  # which fills a vector
+    return min(channels, node.output.shape[-2]) >= _FEW_CHANNELS
 
 
 def _by_windows(schedule: Schedule, node: Node) -> str:
