@@ -13,6 +13,7 @@ import numpy as np
 from nnkit.ir import DType, Formula, Graph, Node, Value
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, HALVES
 from nnkit.ir.formula import arg, cast
+from nnkit.ir.primitives.elementwise import is_cast
 from nnkit.ir.primitives.movement import VIEWS
 from nnkit.ir.rewrite import Rewriter, rewrite
 
@@ -55,7 +56,7 @@ def _stand_in(value: Value) -> Value:
 
 
 def wide_form(node: Node) -> list[Node]:
-    """The nodes to ask a backend about: this one in float32, and a rounding. None if it has nothing to widen."""
+    """The nodes to ask a backend about: this one in float32, and a rounding. Empty if it has nothing to widen."""
     half = next((value for value in (*node.outputs, *node.inputs) if value.dtype in HALVES), None)
     if half is None or node.epilogue or node.op in ("host", "random", "group"):
         return []
@@ -69,14 +70,19 @@ def widen(graph: Graph, wanted: Callable[[Node], bool]) -> Graph:
     """`wanted` picks among the nodes that have a `wide_form`."""
     twins: dict[Value, Value] = {}
 
+    def redo(g: Rewriter, node: Node, source: Value) -> None:
+        """An earlier node in float32, under its own sources."""
+        sources, g.sources = g.sources, node.sources
+        twins[node.output] = g.emit(node.op, source, **_wide_attrs(node))
+        g.sources = sources
+
     def twin(g: Rewriter, value: Value) -> Value | None:
         """One that costs no further pass over memory: it follows the views back to a float32 tensor."""
         if value not in twins and (node := g.producer(value)):
-            x, sources = node.inputs[0] if node.inputs else value, g.sources
-            is_cast = node.attrs.get("formula") is cast(arg(0, FLOAT32), value.dtype)
-            if source := x if is_cast else twin(g, x) if node.op in VIEWS else None:
-                g.sources = node.sources
-                twins[value], g.sources = g.emit(node.op, source, **_wide_attrs(node)), sources
+            if is_cast(node, FLOAT32, value.dtype):
+                redo(g, node, node.inputs[0])
+            elif node.op in VIEWS and (source := twin(g, node.inputs[0])):
+                redo(g, node, source)
         return twins.get(value)
 
     def wide(g: Rewriter, value: Value) -> Value:
@@ -86,7 +92,7 @@ def widen(graph: Graph, wanted: Callable[[Node], bool]) -> Graph:
         reads_twin = node.op == "elementwise" and node.inputs[0] in twins
         if not (form := wide_form(node)) or not (reads_twin or wanted(node)):
             return None
-        if node.attrs.get("formula") is cast(arg(0, node.inputs[0].dtype), FLOAT32):
+        if is_cast(node, node.inputs[0].dtype, FLOAT32):
             return [wide(g, node.inputs[0])]
         made = form[0].but(inputs=tuple([wide(g, value) for value in node.inputs]))
         results = []

@@ -7,15 +7,15 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Node, Value
 from nnkit.ir.dtypes import FLOAT32, HALVES
 from nnkit.ir.evaluate import evaluate
-from nnkit.ir.formula import arg, cast
 from nnkit.ir.primitive import PRIMITIVES
+from nnkit.ir.primitives.elementwise import is_cast
 from nnkit.ir.primitives.movement import VIEWS
 
 
 def _only_restates(node: Node) -> bool:
     """A view, or the step back from a widened tensor to its own dtype."""
     dtype = node.output.dtype
-    return node.op in VIEWS or (dtype in HALVES and node.attrs.get("formula") is cast(arg(0, FLOAT32), dtype))
+    return node.op in VIEWS or (dtype in HALVES and is_cast(node, FLOAT32, dtype))
 
 
 class Recipe:

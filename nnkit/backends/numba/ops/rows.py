@@ -23,8 +23,8 @@ from nnkit.ir.sizes import ceil_div
 _LONGEST_SUM = 256
 """More rows than this are combined in stages, which keeps rounding errors small and gives threads work."""
 
-_SHORT_ROW = 4
-"""Many rows this short are turned first, so that each gets a lane."""
+_SHORT_ROW, _MANY_ROWS = 4, 40
+"""So many rows this short are turned first, so that each gets a lane."""
 
 
 def _launch_rows(
@@ -118,7 +118,7 @@ def _reduce(schedule: Schedule, node: Node) -> str:
 def _combine(schedule: Schedule, kind: Operation, source: View, bound: Bound, target: View) -> None:
     """[outer, count, inner] to [outer, inner]."""
     outer, count, inner = source.shape
-    if inner == 1 and count <= _SHORT_ROW < outer // 8:
+    if inner == 1 and count <= _SHORT_ROW and outer >= _MANY_ROWS:
         copy(schedule, source.transposed((2, 1, 0)), turned := schedule.temporary((1, count, outer)))
         return _combine(schedule, kind, turned, bound, target.reshaped(1, outer))
     if inner == 1:

@@ -73,7 +73,7 @@ def _band_height(lines: int, highest: int, planes: int, threads: int, overlap: f
 
 def _pools_one_channel(node: Node) -> bool:
     x = node.inputs[0]
-    return node.op == "pool" and x.dtype == FLOAT32 and x.shape[-1] == node.attrs["strides"][-1] == 1
+    return x.dtype == FLOAT32 and x.shape[-1] == node.attrs["strides"][-1] == 1
 
 
 def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
