@@ -17,7 +17,7 @@ from nnkit.ir.primitives.elementwise import is_cast
 from nnkit.ir.primitives.movement import VIEWS
 from nnkit.ir.rewrite import Rewriter, rewrite
 
-_PICKING = frozenset({"max", "min", "where", "neg", "abs", "sign", "floor", "ceil", "round"})
+_PICKING = frozenset({"max", "min", "set", "where", "neg", "abs", "sign", "floor", "ceil", "round"})
 """Scalar ops and reductions that need no rounding."""
 
 

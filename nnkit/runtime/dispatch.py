@@ -49,7 +49,7 @@ class Dispatcher:
 
 
 def _is_slight(node: Node) -> bool:
-    if node.op in VIEWS or node.op in ("concat", "gather", "host", "random"):
+    if node.op in VIEWS or node.op in ("concat", "gather", "scatter", "host", "random"):
         return True
     if node.op == "suppress":
         return node.output.size * node.output.shape[-1] < _WORTH_A_KERNEL // 8

@@ -122,6 +122,8 @@ _OPS: Table = {
         "resample", g.input(5, 131), g.whole(9, 3, low=-2, high=7), g.input(9, 3), axis=0
     ),
     "suppress": _suppress,
+    "scatter": lambda g: g.emit("scatter", g.input(7, 19), g.whole(12, low=-7, high=7), g.input(12, 19), kind="set"),
+    "scattered sum": lambda g: g.emit("scatter", g.input(7), g.whole(30, low=0, high=7), g.input(30), kind="sum"),
     "top_k": lambda g: g.emit_many("top_k", g.hard(), k=9, largest=True),
     "running": lambda g: g.emit("running", g.input(3, 7, 19), kind="sum", axis=1, exclusive=True, reverse=True),
     "recurrent": _recurrent,
@@ -191,6 +193,11 @@ CASES: Mapping[str, Sequence[Case]] = {
         *_cases(_OPS),
         *(Case(f"conv 3x3, {way}", PRODUCTS["conv 3x3"], algorithm=way) for way in ("direct", "winograd")),
         Case("gather out of range", lambda g: g.gather(g.input(4, 3), g.whole(5, low=4, high=9), 0), raises=True),
+        Case(
+            "scatter out of range",
+            lambda g: g.emit("scatter", g.input(4), g.whole(5, low=4, high=9), g.input(5), kind="set"),
+            raises=True,
+        ),
     ],
     "scalar ops": list(_scalar_cases()),
     "dtypes": [case for dtype in _DTYPES for case in _cases(_dtype_table(dtype))],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError
-from nnkit.ir.dtypes import Array, Shape, is_integer
+from nnkit.ir.dtypes import Array, Shape, is_integer, widened
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import Type, broadcast_shapes, primitive, require, with_size
 
@@ -105,3 +105,26 @@ def gather(x: Array, indices: Array, *, axis: int) -> Array:
     """Replaces one axis by the axes of the indices. An index out of range is an error."""
     check_indices(indices, x.shape[axis])
     return np.asarray(x.take(indices, axis), x.dtype)
+
+
+_COMBINE: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _scatter_type(x: Value, indices: Value, updates: Value, *, kind: str) -> Type:
+    require(x.rank and indices.rank == 1 and is_integer(indices.dtype), "{} are no rows of {}", indices, x)
+    fits = (updates.dtype, updates.shape) == (x.dtype, (indices.size, *x.shape[1:]))
+    require(fits and kind in ("set", *_COMBINE), "cannot {} rows {} of {} with {}", kind, indices, x, updates)
+    return x.dtype, x.shape
+
+
+@primitive(_scatter_type)
+def scatter(x: Array, indices: Array, updates: Array, *, kind: str) -> Array:
+    """A copy in which each index in turn has its row "set" to an update, or to their "sum", "prod", "max" or "min"."""
+    check_indices(indices, len(x))
+    if kind == "set":
+        result = x.copy()
+        result[indices] = updates
+    else:
+        result = widened(x).copy()
+        _COMBINE[kind].at(result, indices, widened(updates))
+    return result

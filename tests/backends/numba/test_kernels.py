@@ -281,3 +281,15 @@ def test_powers_follow_the_c_standard():
         expected = np.float32(np.float64(edges[:, None]) ** np.float64(edges))
     np.testing.assert_allclose(y, expected, rtol=4e-7, atol=3e-45)
     assert (np.signbit(y) == np.signbit(expected))[~np.isnan(y)].all()
+
+
+@pytest.mark.parametrize("kind", ["set", "sum", "prod", "max", "min"])
+@pytest.mark.parametrize(("dtype", "shape"), [(np.float32, (50, 67)), (np.int64, (9,)), (np.uint8, (5, 2, 3))])
+def test_a_scatter_applies_repeated_indices_in_order(check, kind, dtype, shape):
+    def build(g):
+        indices = g.whole(403, low=-shape[0], high=shape[0], dtype=np.int32)
+        return g.emit(
+            "scatter", g.input(*shape, dtype=dtype), indices, g.input(403, *shape[1:], dtype=dtype), kind=kind
+        )
+
+    assert [step.op for step in check(build)] == ["scatter"]

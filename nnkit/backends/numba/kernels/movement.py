@@ -6,8 +6,7 @@ import numpy as np
 
 from nnkit.backends.numba.codegen.closures import Field
 from nnkit.backends.numba.codegen.vectors import Code, Reg
-from nnkit.backends.numba.kernels.maths import cast
-from nnkit.ir.dtypes import FLOAT32, INT64, DType
+from nnkit.ir.dtypes import FLOAT32, DType
 
 
 class Steps(NamedTuple):
@@ -90,45 +89,3 @@ def fill(code: Code, p: Fill, target: Reg, rows: Reg, count: Reg, *, vectors: in
         address = target + code.word(rows, index)
         for v in range(vectors):
             code.store(address + v * code.vector_bytes, value)
-
-
-class Gather(NamedTuple):
-    source: Field
-    indices: Field
-    target: Field
-    size: Field
-    """Of the axis that the indices pick from."""
-    count: Field
-    inner: Field
-    """The elements that one index picks."""
-    fault: Field
-
-
-def gather(
-    code: Code,
-    p: Gather,
-    first: Reg,
-    last: Reg,
-    left: Reg,
-    right: Reg,
-    *,
-    itemsize: int,
-    index_dtype: DType,
-    single: bool,
-) -> None:
-    """Indices `left:right`, for each of `first:last` of the axes in front. A bad one is left at `fault`."""
-    dtype = np.dtype(f"u{itemsize}")
-    for outer in code.range(first, last):
-        for position in code.range(left, right):
-            given = cast(code.load(p.indices + position * index_dtype.itemsize, index_dtype, lanes=1), INT64)
-            index = (given < 0).select(given + p.size, given) if index_dtype.kind == "i" else given
-            valid = (index >= 0) & (index < p.size)
-            with code.when(~valid):
-                for place, value in enumerate((code.index(1), given, p.size)):
-                    code.store(p.fault + 8 * place, value)
-            with code.when(valid):
-                source = p.source + (outer * p.size + index) * p.inner * itemsize
-                target = p.target + (outer * p.count + position) * p.inner * itemsize
-                for column, mask in [(0, None)] if single else code.along(0, p.inner):
-                    value = code.load(source + column * itemsize, dtype, mask, lanes=1 if single else 0)
-                    code.store(target + column * itemsize, value, mask)

@@ -51,14 +51,14 @@ def apply_formula(schedule: Schedule, formula: Formula, operands: Sequence[View]
     return f"{formula} on {len(rows)} rows of {columns}"
 
 
-def _as_bits(dtype: DType) -> DType:
+def as_bits(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
 def copy(schedule: Schedule, source: View, target: View) -> str:
     if not target.size:
         return ""
-    dtype = _as_bits(target.dtype)
+    dtype = as_bits(target.dtype)
     target, source = _simplest([target._replace(dtype=dtype), source._replace(dtype=dtype)])
     item = dtype.itemsize
     in_rows = source.strides[-1] == item or (source.strides[-1] == 0 and source.shape[-1] > _MOST_WAYS)
@@ -85,7 +85,7 @@ def copy(schedule: Schedule, source: View, target: View) -> str:
 
 def inside_border(schedule: Schedule, target: View, pads: Pads, value: Any) -> View:
     """Fills the border with a number, or with the one element of a view, and returns what is left."""
-    dtype = _as_bits(target.dtype)
+    dtype = as_bits(target.dtype)
     if isinstance(value, View):
         filler, operands = arg(0, dtype), [value._replace(dtype=dtype)]
     else:

@@ -4,20 +4,24 @@ import math
 
 import numpy as np
 
-from nnkit.backends.numba.codegen.closures import microkernel
+from nnkit.backends.numba.codegen.closures import driver, microkernel
+from nnkit.backends.numba.drivers.blocks import Blocks, blocks
+from nnkit.backends.numba.kernels.indexing import Indexed, gather, scatter
 from nnkit.backends.numba.kernels.maths import DTYPES
-from nnkit.backends.numba.kernels.movement import Gather, gather
 from nnkit.backends.numba.kernels.ranking import TopK, top_k
 from nnkit.backends.numba.kernels.resampling import Resample, ResampleAlong, resample, resample_along
 from nnkit.backends.numba.kernels.running import Running, running
 from nnkit.backends.numba.kernels.suppression import Suppress, suppress
-from nnkit.backends.numba.ops.elementwise import cannot_copy, launch_blocks
+from nnkit.backends.numba.ops.elementwise import as_bits, cannot_copy, copy, launch_blocks
 from nnkit.backends.numba.ops.formulas import bits
 from nnkit.backends.numba.ops.table import lowers, only_dense, only_float32
 from nnkit.backends.numba.schedule import FAULT, Schedule
 from nnkit.ir import Node
-from nnkit.ir.dtypes import FLOAT32
+from nnkit.ir.dtypes import BOOL, FLOAT32
 from nnkit.ir.sizes import ceil_div
+
+_WORTH_SORTING_OUT = 64
+"""Threads that share a scatter guess wrong at every other index, which only rows this long make up for."""
 
 
 def _round_axis(node: Node) -> tuple[int, int, int]:
@@ -35,11 +39,36 @@ def _refuses_gather(node: Node) -> str | None:
 def _gather(schedule: Schedule, node: Node) -> str:
     (x, indices), (outer, size, inner) = node.inputs, _round_axis(node)
     addresses = [schedule.view(value).address for value in (x, indices, node.output)]
-    record = Gather(*addresses, size, indices.size, inner, FAULT)  # type: ignore[call-arg]
-    kernel = microkernel(gather, record, itemsize=x.dtype.itemsize, index_dtype=indices.dtype, single=inner == 1)
-    cycles = outer * indices.size * (3 + 4 * ceil_div(inner, schedule.target.lanes))
+    record = Indexed(*addresses, size, indices.size, inner, FAULT)  # type: ignore[call-arg]
+    kernel = microkernel(gather, record, dtype=as_bits(x.dtype), index_dtype=indices.dtype, single=inner == 1)
+    cycles = outer * indices.size * (2 if inner == 1 else 3 + 4 * ceil_div(inner, schedule.target.lanes))
     launch_blocks(schedule, kernel, outer, indices.size, cycles)
     return f"{outer * indices.size} checked copies of {inner}"
+
+
+def _refuses_scatter(node: Node) -> str | None:
+    kind, dtype = node.attrs["kind"], node.output.dtype
+    if kind != "set" and (dtype not in DTYPES or dtype == BOOL):
+        return f"it has no scattered {kind} of {dtype}"
+    return _refuses_gather(node)
+
+
+@lowers("scatter", refuses=_refuses_scatter, strides=only_dense)
+def _scatter(schedule: Schedule, node: Node) -> str:
+    (x, indices, updates), target, kind = (
+        map(schedule.view, node.inputs),
+        schedule.view(node.output),
+        node.attrs["kind"],
+    )
+    rows, inner = x.shape[0], x.size // x.shape[0]
+    copy(schedule, x, target)
+    record = Indexed(updates.address, indices.address, target.address, rows, indices.size, inner, FAULT)
+    dtype = as_bits(x.dtype) if kind == "set" else x.dtype
+    kernel = microkernel(scatter, record, kind=kind, dtype=dtype, index_dtype=indices.dtype, single=inner == 1)
+    cycles = indices.size * (3 + 4 * ceil_div(inner, schedule.target.lanes))
+    height = ceil_div(rows, schedule.threads_for(cycles) if inner >= _WORTH_SORTING_OUT else 1)
+    schedule.launch(driver(blocks, Blocks(kernel, rows, 1, height, 1)), ceil_div(rows, height), cycles)
+    return f"a copy, and {indices.size} checked updates of {inner}"
 
 
 @lowers("resample", strides=only_dense)

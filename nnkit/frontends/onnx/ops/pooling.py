@@ -10,7 +10,6 @@ from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import INT64, accumulator, widened
 from nnkit.ir.primitive import require
-from nnkit.ir.primitives.movement import check_indices
 
 
 def _pool(g: Builder, kind: str, x: Value, sliding: Sliding) -> Value:
@@ -47,14 +46,8 @@ def max_unpool(g: Builder, x: Value, indices: Value, output_shape: Value | None 
     inferred = (*x.shape[:2], *transposed(x.shape[2:], **window).space)
     shape = tuple(g.ints(output_shape)) if output_shape else inferred
     require(len(shape) == x.rank and min(shape) >= 0, "output_shape {} does not fit input {}", shape, x)
-
-    def max_unpool(x: Array, indices: Array) -> Array:
-        y = np.zeros(math.prod(shape), x.dtype)
-        check_indices(indices, y.size)
-        y[indices] = x
-        return y.reshape(shape)
-
-    return g.host(max_unpool, [x, indices], [(x.dtype, shape)])[0]
+    flat = g.full([math.prod(shape)], 0, x.dtype), g.reshape(indices, [x.size]), g.reshape(x, [x.size])
+    return g.reshape(g.emit("scatter", *flat, kind="set"), shape)
 
 
 @onnx_op("AveragePool")

@@ -10,10 +10,10 @@ from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.ops.gathering import element_places, row_places
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import FLOAT64, INT64, is_float, widened
+from nnkit.ir.dtypes import FLOAT64, INT64, is_float
 from nnkit.ir.primitive import require, with_size
 
-_COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_KINDS = {"none": "set", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 
 def _mean(x: Array, places: Array, updates: Array) -> Array:
@@ -28,20 +28,8 @@ def _mean(x: Array, places: Array, updates: Array) -> Array:
     return totals
 
 
-def _scatter(x: Array, places: Array, updates: Array, *, reduction: str) -> Array:
-    if reduction == "mean":
-        return _mean(x, places, updates)
-    if reduction == "none":
-        result = x.copy()
-        result[places] = updates
-    else:
-        result = widened(x).copy()
-        _COMBINE[reduction].at(result, places, widened(updates))
-    return result
-
-
 def _scatter_rows(g: Builder, rows: Value, places: Value, updates: Value, reduction: str) -> Value:
-    check_choice("reduction", reduction, ("none", "mean", *_COMBINE))
+    check_choice("reduction", reduction, (*_KINDS, "mean"))
     shape = places.shape + rows.shape[1:]
     fits = (updates.dtype, updates.shape) == (rows.dtype, shape)
     require(fits, "the updates are {}, but the data and the indices call for {}{}", updates, rows.dtype, list(shape))
@@ -51,7 +39,9 @@ def _scatter_rows(g: Builder, rows: Value, places: Value, updates: Value, reduct
         sources = np.arange(rows.shape[0])
         sources[g.read(places)] = np.arange(places.size) + rows.shape[0]
         return g.gather(g.concat([rows, updates], 0), Value.of(sources), 0)
-    return g.host(bound(_scatter, reduction=reduction), [rows, places, updates], [(rows.dtype, rows.shape)])[0]
+    if reduction == "mean":
+        return g.host(_mean, [rows, places, updates], [(rows.dtype, rows.shape)])[0]
+    return g.emit("scatter", rows, places, updates, kind=_KINDS[reduction])
 
 
 @onnx_op("Scatter")

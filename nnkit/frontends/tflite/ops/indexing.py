@@ -74,19 +74,21 @@ def sparse_to_dense(g: Builder, indices: Value, shape: Value, values: Value, def
     return scattering.scatter_nd(g, dense, indices, g.broadcast(values, indices.shape[:1]))
 
 
-def _update_slice(x: Array, update: Array, starts: Array) -> Array:
-    result = x.copy()
-    firsts = np.clip(starts, 0, np.subtract(x.shape, update.shape))
-    result[tuple(map(slice, firsts, firsts + update.shape))] = update
-    return result
-
-
 @tflite_op("DYNAMIC_UPDATE_SLICE", operands="shared")
 def dynamic_update_slice(g: Builder, x: Value, update: Value, starts: Value) -> Value:
     """An update that would reach outside is moved until it does not."""
     fits = x.rank == update.rank == starts.size and all(a <= b for a, b in zip(update.shape, x.shape))
     require(fits, "update {} at {} does not fit {}", update, starts, x)
-    return g.host(_update_slice, [x, update, starts], [(x.dtype, x.shape)])[0]
+    if not (cut := [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]):
+        return update
+    rank = cut[-1] + 1
+    outer, inner, strides = x.shape[:rank], x.shape[rank:], np.cumprod([1, *x.shape[rank - 1 : 0 : -1]])[::-1]
+    firsts = g.slice(g.cast(g.reshape(starts, [x.rank]), INT64), {0: slice(rank)})
+    firsts = g.clip(firsts, 0, Value.of(np.subtract(outer, update.shape[:rank])))
+    corner = g.reduce("sum", firsts * g.constant(strides, INT64), [0])
+    places = corner + g.constant(strides @ np.indices(update.shape[:rank]).reshape(rank, -1), INT64)
+    rows, updates = g.reshape(x, (math.prod(outer), *inner)), g.reshape(update, (places.size, *inner))
+    return g.reshape(g.emit("scatter", rows, places, updates, kind="set"), x.shape)
 
 
 def _segments(g: Builder, x: Value, ids: Value, count: int, reduction: str) -> Value:
