@@ -18,7 +18,7 @@ class Directives:
         defaults = [None, OPTIONS["precision"].default, OPTIONS["algorithm"].default]
         self._tables = [value if isinstance(value, Mapping) else {} for value in values]
         self._usual = tuple(default if isinstance(v, Mapping) else v for v, default in zip(values, defaults))
-        self._chosen: dict[SourceNode, tuple[str | None, ...]] = {}
+        self._chosen: dict[str, tuple[str | None, ...]] = {}
         if any(self._tables):
             self._check(graph, config)
             self._choose(graph, self._usual)
@@ -38,20 +38,20 @@ class Directives:
 
     def _choose(self, graph: SourceGraph, inherited: tuple[str | None, ...]) -> None:
         for node in graph.nodes:
-            self._chosen[node] = tuple(
+            self._chosen[node.name] = tuple(
                 next((table[word] for word in _words(node) if word in table), outer)
                 for table, outer in zip(self._tables, inherited)
             )
             for subgraph in node.subgraphs.values():
-                self._choose(subgraph, self._chosen[node])
+                self._choose(subgraph, self._chosen[node.name])
 
     def of(self, node: SourceNode) -> tuple[str | None, ...]:
-        return self._chosen.get(node, self._usual)
+        return self._chosen.get(node.name, self._usual)
 
     def stamp(self, g: Builder, node: SourceNode) -> None:
         """Marks whatever the builder emits next as coming from this node."""
         g.sources = (node.name,)
-        g.pin, g.precision, g.algorithm = self._chosen.get(node, self._usual)  # type: ignore[assignment]
+        g.pin, g.precision, g.algorithm = self._chosen.get(node.name, self._usual)  # type: ignore[assignment]
 
 
 def _words(node: SourceNode) -> tuple[str, ...]:

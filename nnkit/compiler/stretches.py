@@ -43,6 +43,13 @@ class Stretch:
         stretch.results = tuple([name for name in dict.fromkeys(graph.outputs) if name in results])
         return stretch
 
+    @staticmethod
+    def turn(graph: SourceGraph) -> Stretch:
+        """A loop's body. It reads all its inputs and then all its captures, since any of them may be an output."""
+        stretch = Stretch.whole(graph, frozenset())
+        stretch.reads, stretch.initializers = (*graph.inputs, *graph.captures), dict(graph.initializers)
+        return stretch
+
     def cut(self, groups: Sequence[Iterable[SourceNode]]) -> list[Stretch]:
         """A stretch for each group of its nodes. One after another, they do what this one does."""
         kept = {*self.reads, *self.results}.difference(self.spent)

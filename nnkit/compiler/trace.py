@@ -1,12 +1,13 @@
 """Recording source nodes as a graph, for inputs of known shape."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nnkit.compiler.directives import Directives
 from nnkit.compiler.stretches import Stretch
+from nnkit.compiler.turns import Assumer
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, leaves, map_leaves
-from nnkit.ir import Graph, Value
+from nnkit.ir import Array, Graph, Value
 from nnkit.ir.builder import Draws
 from nnkit.ir.graph import SMALL
 from nnkit.ir.recorder import Recorder, TraceBreak
@@ -44,15 +45,25 @@ class Trace:
     """The graph of all those nodes of a stretch that can be recorded.
 
     `incoming` is what the stretch reads: its constants are taken as such, and the rest become the graph's inputs.
+    When `assuming`, their contents answer what would else be a break (see `nnkit.compiler.turns`).
     """
 
     def __init__(
-        self, stretch: Stretch, incoming: Sequence[Datum], directives: Directives, folds: Folds, draws: Draws
+        self,
+        stretch: Stretch,
+        incoming: Sequence[Datum],
+        directives: Directives,
+        folds: Folds,
+        draws: Draws,
+        *,
+        assuming: bool = False,
     ) -> None:
-        self._g = Recorder()
-        self._g.draws = draws
         self._directives, self._folds = directives, folds
         self.incoming = dict(zip(stretch.reads, map(_placeholders, incoming, stretch.reads)))
+        self.assumed: dict[Value, Array] = {}
+        given = dict(zip(stretch.reads, incoming))
+        self._g = Assumer(contents(self.incoming, given), self.assumed) if assuming else Recorder()
+        self._g.draws = draws
         self._scope: dict[str, Datum] = {**stretch.initializers, **self.incoming}
         self.tensors: dict[str, Datum] = {}
         """All that the nodes compute, those of inlined subgraphs included."""
@@ -106,13 +117,13 @@ class Trace:
     def close(self, reads: Iterable[str], results: Iterable[str]) -> tuple[Graph, list[Datum]]:
         """The graph from the tensors in `reads` to those in `results`, and the data that the latter stand for.
 
-        A result that is known already is a constant there, and no output of the graph.
+        A result that is known already is a constant there, and no output of the graph. What was assumed is one.
         """
         g = self._g
         inputs = [value for name in reads for value in leaves(self.incoming[name]) if not value.constant]
         outgoing = [map_leaves(lambda v: g.folded(v) if g.known(v) else v, self._scope[name]) for name in results]
         outputs = dict.fromkeys(value for datum in outgoing for value in leaves(datum) if not value.constant)
-        return g.graph(inputs, outputs), outgoing
+        return g.graph(inputs, outputs | dict.fromkeys(self.assumed)), outgoing
 
 
 def _is_small_constant(datum: Datum) -> bool:
@@ -122,6 +133,12 @@ def _is_small_constant(datum: Datum) -> bool:
 def _placeholders(datum: Datum, name: str) -> Datum:
     result: Datum = map_leaves(lambda v: v if v.constant else Value(v.dtype, v.shape, name), datum)
     return result
+
+
+def contents(placeholders: Mapping[str, Datum], data: Mapping[str, Datum]) -> dict[Value, Array]:
+    """The array for each input of a trace."""
+    pairs = zip(leaves([*placeholders.values()]), leaves([data[name] for name in placeholders]))
+    return {placeholder: value.data for placeholder, value in pairs if not placeholder.constant}
 
 
 def signature(datum: Datum) -> Hashable:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,12 +15,17 @@ from nnkit.ir.limits import ALWAYS_FITS, require_memory
 from nnkit.ir.primitive import Type
 from nnkit.ir.recorder import TraceBreak
 
+if TYPE_CHECKING:
+    from nnkit.frontends.loops import Progress
+
 type Datum = Value | list[Datum] | None
 """What a name stands for: a tensor, a sequence, or an optional that is empty."""
 
 type Scope = MutableMapping[str, Datum]
 type Call = Callable[[SourceGraph, Scope], list[Datum]]
 """Records or runs a subgraph, given its inputs and what it captures."""
+type Hurry = Callable[[Progress], None]
+"""Takes any number of a loop's next turns, faster than one call for each would."""
 
 
 @dataclass(slots=True, eq=False)
@@ -140,23 +145,33 @@ class Body:
     captured: Mapping[str, Datum]
     call: Call
     builder: Builder
+    hurry: Hurry | None = None
 
     def __call__(self, *inputs: Datum) -> list[Datum]:
+        return self.run(self.graph, self.scope(inputs))
+
+    def scope(self, inputs: Sequence[Datum]) -> Scope:
         if len(inputs) != len(self.graph.inputs):
             raise ModelError(f"its subgraph takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+        return {**self.captured, **dict(zip(self.graph.inputs, inputs))}
+
+    def run(self, graph: SourceGraph, scope: Scope) -> list[Datum]:
+        """The subgraph, or a graph that was made from it."""
         g = self.builder
         stamp = g.sources, g.pin, g.precision, g.algorithm
-        outputs = self.call(self.graph, {**self.captured, **dict(zip(self.graph.inputs, inputs))})
+        outputs = self.call(graph, scope)
         g.sources, g.pin, g.precision, g.algorithm = stamp
         return outputs
 
 
-def apply(g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call) -> Sequence[Datum]:
+def apply(
+    g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call, hurry: Hurry | None = None
+) -> Sequence[Datum]:
     """Applies a node's function to its inputs in `scope`. Whatever goes wrong is reported in the user's names."""
     attrs = node.attrs
     if node.subgraphs:
         bodies = {
-            key: Body(graph, {name: scope[name] for name in graph.captures}, call, g)
+            key: Body(graph, {name: scope[name] for name in graph.captures}, call, g, hurry)
             for key, graph in node.subgraphs.items()
         }
         attrs = {**attrs, **bodies}
@@ -177,9 +192,11 @@ def apply(g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call) 
     return results
 
 
-def build(g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call) -> Sequence[Datum]:
+def build(
+    g: Builder, node: SourceNode, scope: Mapping[str, Datum], call: Call, hurry: Hurry | None = None
+) -> Sequence[Datum]:
     """Applies a node's function, and gives the results the names that they have in the model."""
-    results = apply(g, node, scope, call)
+    results = apply(g, node, scope, call, hurry)
     for name, value in zip(node.outputs, results):
         if isinstance(value, Value) and value.name is None and name:
             (value.symbol or value).name = value.name = name

@@ -65,6 +65,13 @@ class Builder(ABC):
     def run_now(self) -> None:
         """Says that this source node cannot be recorded: while compiling, breaks the trace."""
 
+    def varies(self, value: Value) -> bool:
+        """Whether one graph is being recorded for many turns of a loop, in which the value may differ.
+
+        An op should then compute with the value, and `read` only what is likely to stay the same, such as a length.
+        """
+        return False
+
     def emit_many(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
         types = PRIMITIVES[op].infer(*inputs, **attrs)
         outputs = tuple([Value(*kind) for kind in types]) if isinstance(types, list) else (Value(*types),)

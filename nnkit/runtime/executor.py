@@ -26,7 +26,8 @@ class Executor:
         self.stage = program.stage
         graph, memory = program.stage.graph, program.memory
         self._fresh = [(value.shape, value.dtype) for value in memory.external[len(graph.inputs) :]]
-        self._outputs = [(value, memory.slots.get(value)) for value in graph.outputs]
+        self.outputs = [(value, memory.slots.get(value)) for value in graph.outputs]
+        """Each with its place in `memory.external`, unless it is a constant."""
         self._ids = ids = [str(executable.partition.nodes[0].backend) for executable in program.executables]
         self._calls = [
             (program.backends.lease(id).in_turn(executable.run), len(executable.partition.nodes))
@@ -46,16 +47,29 @@ class Executor:
         run = weakref.WeakMethod(self._run_plainly)  # in a cycle, an evicted plan's arena would outlive it
         return frame, lambda *external: run()(frame, external)  # type: ignore[misc]
 
+    def fresh(self) -> list[Array]:
+        """The arrays that follow the inputs in `memory.external`."""
+        return [np.empty(shape, dtype) for shape, dtype in self._fresh]
+
+    def results(self, external: Sequence[Array]) -> list[Array]:
+        return [value.data.view() if slot is None else external[slot] for value, slot in self.outputs]
+
     def run(
         self, inputs: Sequence[Array], copies: dict[Value, Array | None] | None = None, stamps: Array | None = None
     ) -> list[Array]:
-        """The graph's outputs. Each value in `copies` gets a copy of itself, and each step a row of `stamps`."""
+        """The graph's outputs."""
+        self.fill(external := [*map(dense, inputs), *self.fresh()], copies, stamps)
+        return self.results(external)
+
+    def fill(
+        self, external: Sequence[Array], copies: dict[Value, Array | None] | None = None, stamps: Array | None = None
+    ) -> None:
+        """A run on given arrays. Each value in `copies` gets a copy of itself, and each step a row of `stamps`."""
         try:
             seat = self.idle.pop()
         except IndexError:
             seat = self.new_seat()
         frame, call = seat
-        external = [*map(dense, inputs), *[np.empty(shape, dtype) for shape, dtype in self._fresh]]
         if copies:
             frame.external = external
             self._run_and_copy(frame, copies, stamps)
@@ -65,7 +79,6 @@ class Executor:
         else:
             self._run_plainly(frame, external, stamps)
         self.idle.append(seat)
-        return [value.data.view() if slot is None else external[slot] for value, slot in self._outputs]
 
     def _run_plainly(self, frame: Frame, external: Sequence[Array], stamps: Array | None = None) -> None:
         frame.external = external

@@ -28,6 +28,10 @@ class Timings:
     def add(self, steps: Sequence[Step], stamps: Array) -> None:
         self._parts.append((steps, stamps))
 
+    def take_over(self, other: Timings) -> None:
+        self._parts += other._parts
+        other._parts = []
+
     def __len__(self) -> int:
         return sum(1 if isinstance(part, Timing) else len(part[0]) for part in self._parts)
 
@@ -53,6 +57,17 @@ class Record:
     @property
     def is_watched(self) -> bool:
         return self.timings is not None or bool(self.wanted)
+
+    def blank(self) -> Record:
+        """One that asks for the same, for work that may be thrown away."""
+        return Record(self.wanted, timed=self.timings is not None)
+
+    def take_over(self, other: Record) -> None:
+        """What it has fetched and timed."""
+        self.fetched.update(other.fetched)
+        self.recomputed.update(other.recomputed)
+        if self.timings is not None and other.timings is not None:
+            self.timings.take_over(other.timings)
 
     def ran(self, stage: Stage) -> None:
         if stage not in self._seen:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnkit.backends.pool import Backends
 from nnkit.compiler.directives import Directives
@@ -23,6 +23,7 @@ from nnkit.compiler.stretches import Stretch
 from nnkit.compiler.trace import Folds, Trace, signature
 from nnkit.config import Config
 from nnkit.errors import Error
+from nnkit.frontends.loops import Loop, Progress
 from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.ir import Value
 from nnkit.ir.builder import Draws
@@ -30,7 +31,8 @@ from nnkit.ir.collector import collector_paused
 from nnkit.locks import fork_safe_lock
 from nnkit.runtime.dispatch import Dispatcher
 from nnkit.runtime.interpreter import Dispatch, Interpreter, computed, on_numpy
-from nnkit.runtime.planned import Planned
+from nnkit.runtime.loops import Hurry
+from nnkit.runtime.planned import PART_PLAN_BYTES, WHOLE_PLAN_BYTES, Planned
 from nnkit.runtime.recent import Recent
 from nnkit.runtime.record import Record
 from nnkit.runtime.shortcut import Shortcut, no_shortcut
@@ -44,9 +46,6 @@ RECURRENCE_WINDOW = 1024
 
 DISABLED = "disable_compile is set, so the interpreter runs the model as written"
 CHANGING = "the shapes keep changing, so nodes that only move or count are evaluated one by one until a shape recurs"
-
-# The least that a plan counts for in the cache, which so holds 128 of a whole graph, or many more of small parts.
-_WHOLE_PLAN_BYTES, _PART_PLAN_BYTES = 2 << 20, 128 << 10
 
 Signatures = tuple[Hashable, ...]
 
@@ -62,7 +61,7 @@ class Context:
         if self.backends:
             check_passes(config, self.backends)
             self.dispatch = Dispatcher(self.backends)
-        self.plans: Recent[Hashable, Planned] = Recent(256 << 20)
+        self.plans: Recent[Hashable, Any] = Recent(256 << 20)
         self.folds = Folds(self.directives)
         self.lock = fork_safe_lock()
 
@@ -118,6 +117,7 @@ class Runner:
             name: graph.initializers[name] for name in graph.outputs if name in graph.initializers
         }
         self._inner: dict[SourceGraph, Runner] = {}
+        self._hurries: dict[Loop, Hurry] = {}
         self._preview: tuple[Signatures, Trace] | None = None
 
     def run(self, arguments: Mapping[str, Datum], record: Record) -> list[Datum]:
@@ -175,7 +175,8 @@ class Runner:
         shapes = tuple(map(signature, incoming))
         if (latest := owner.latest) and latest[0] == shapes:
             return latest[1]
-        if planned := self.context.plans.get((owner, shapes)):
+        planned: Planned | None = self.context.plans.get((owner, shapes))
+        if planned:
             owner.latest = shapes, planned
             return planned
         for steady, pieces in part.divisions:
@@ -205,14 +206,10 @@ class Runner:
         assert context.backends
         planned = Planned(part.stretch, trace, context.backends)
         shapes = tuple(map(signature, planned.incoming))
-        least = _WHOLE_PLAN_BYTES if part is self._whole else _PART_PLAN_BYTES
+        least = WHOLE_PLAN_BYTES if part is self._whole else PART_PLAN_BYTES
         context.plans.put((owner, shapes), planned, max(planned.nbytes, least))
         owner.latest = shapes, planned
         part.compiles += 1
-        if folder := context.config.graph_dot_dump:
-            from nnkit.views.dot import dump_stage
-
-            dump_stage(planned.stage, folder)
         return planned
 
     def _divide(self, part: Part, trace: Trace) -> Sequence[Part]:
@@ -281,13 +278,18 @@ class Runner:
             arguments.update({name: map_leaves(computed, arguments[name]) for name in graph.inputs})
             return self._inner[graph].run(arguments, record)
 
+        def hurry(progress: Progress) -> None:
+            if context.backends:
+                loop = progress.loop
+                (self._hurries.get(loop) or self._hurries.setdefault(loop, Hurry(loop, context)))(progress, record)
+
         scope.update(stretch.initializers)
         with Interpreter(context.dispatch, record) as g:
             g.draws = context.draws
             for node in stretch.nodes:
                 context.directives.stamp(g, node)
                 g.log, g.saw_data = record.log_for(node), False
-                results = context.folds.recall(context.folds.key(node, scope)) or build(g, node, scope, call)
+                results = context.folds.recall(context.folds.key(node, scope)) or build(g, node, scope, call, hurry)
                 for name, datum in zip(node.outputs, results):
                     if name not in stretch.given:
                         scope[name] = map_leaves(computed, datum) if g.saw_data else datum

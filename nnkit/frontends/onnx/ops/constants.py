@@ -54,6 +54,11 @@ def constant_of_shape(g: Builder, shape: Value, *, value: Array | None = None) -
 
 @onnx_op("Range")
 def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    if g.varies(start) and start.dtype.kind == "i" and start.size == limit.size == 1:
+        span = g.item(g.cast(limit, INT64) - g.cast(start, INT64))
+        return g.reshape(start, ()) + g.cast(
+            range_(g, g.constant(0, INT64), g.constant(span, INT64), delta), start.dtype
+        )
     first, last, step = g.item(start), g.item(limit), g.item(delta)
     require(step != 0, "delta must not be zero")
     if not is_float(start.dtype):

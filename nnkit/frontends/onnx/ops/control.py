@@ -1,19 +1,16 @@
 """Branches and loops. A branch whose condition is known is traced in place; a loop's body is a plan of its own."""
 
-import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nnkit.frontends.loops import Append, Loop, Progress, is_true, loop_of
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.frontends.source import Body, Datum
+from nnkit.frontends.source import Body, Datum, SourceGraph
 from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import BOOL, INT64
-from nnkit.ir.limits import require_memory
+from nnkit.ir.dtypes import BOOL
 from nnkit.ir.primitive import require
-
-_ROW_OVERHEAD = 200
-"""The bytes of an array's Python object."""
 
 
 @onnx_op("If")
@@ -21,28 +18,27 @@ def if_(g: Builder, condition: Value, *, then_branch: Body, else_branch: Body) -
     return tuple((then_branch if g.item(condition) else else_branch)())
 
 
-class _Collector:
-    """Gathers the outputs of a body from `first` on, which give one row in each turn."""
+def _carried(graph: SourceGraph, inputs: Sequence[str]) -> dict[str, str]:
+    require(len(inputs) <= len(graph.outputs), "its body must have at least {} outputs", len(inputs))
+    return dict(zip(inputs, graph.outputs))
 
-    def __init__(self, g: Builder, body: Body, first: int) -> None:
-        require(first <= len(body.graph.outputs), "its body must have at least {} outputs", first)
-        self._g, self._first = g, first
-        self._declared = body.graph.output_types[first:]
-        self._columns: list[list[Array]] = [[] for _ in body.graph.outputs[first:]]
 
-    def add(self, results: Sequence[Datum]) -> None:
-        for rows, value in zip(self._columns, results[self._first :]):
-            assert isinstance(value, Value), "only tensors can be stacked"
-            rows.append(self._g.read(value))
-            require(value.shape == rows[0].shape, "{} had shape {} in the first turn", value, rows[0].shape)
-            if len(rows).bit_count() == 1:
-                require_memory(len(rows) * (2 * value.nbytes + _ROW_OVERHEAD), f"stacking {value} of every turn")
+def _appends(graph: SourceGraph, carried: Mapping[str, str]) -> Iterator[Append]:
+    """This is how TorchScript exports `rows.append(y)` and `rows = torch.cat([rows, y])`."""
+    uses = Counter([*(name for node in graph.nodes for name in node.reads), *graph.outputs])
+    for node in graph.nodes:
+        if node.op_type in ("SequenceInsert", "Concat") and len(node.inputs) == len(node.reads) == 2:
+            so_far, (longer, *_) = node.inputs[0], node.outputs
+            if carried.get(so_far) == longer and uses[so_far] == uses[longer] == 1:
+                yield Append(node, node.attrs.get("axis", 1) if node.op_type == "Concat" else None)
 
-    def stacked(self) -> list[Array]:
-        return [
-            np.stack(rows) if rows else np.empty((0, *self._declared[index][1]), self._declared[index][0])
-            for index, rows in enumerate(self._columns)
-        ]
+
+def _results(body: Body, progress: Progress, state: Sequence[str]) -> tuple[list[Datum], list[Array]]:
+    """The last state, and the stacked rows."""
+    progress.finish(body)
+    declared, stacks = body.graph.output_types[len(state) :], progress.stacked()
+    stacks = [np.empty((0, *declared[at][1]), declared[at][0]) if x is None else x for at, x in enumerate(stacks)]
+    return [progress.scope[name] for name in state], stacks  # type: ignore[return-value]
 
 
 @onnx_op("Loop")
@@ -51,27 +47,26 @@ def loop(
 ) -> tuple[Datum, ...]:
     """With no condition as an input, that of the body is ignored."""
     g.run_now()
-    state, collector = list(initial), _Collector(g, body, 1 + len(initial))
-    going_on: Datum = condition or g.constant(True, BOOL)
-    for turn in itertools.count() if limit is None else range(g.item(limit)):
-        assert isinstance(going_on, Value)
-        if condition and not g.item(going_on):
-            break
-        results = body(g.constant(turn, INT64), going_on, *state)
-        going_on, *state = results[: 1 + len(state)]
-        collector.add(results)
-    return (*state, *map(Value.of, collector.stacked()))
+    scope = body.scope([None, condition or g.constant(True, BOOL), *initial])
+    counter, *names = body.graph.inputs
+
+    def describe(graph: SourceGraph) -> Loop:
+        carried = _carried(graph, names)
+        flag, rows = graph.outputs[0] if condition else "", graph.outputs[len(names) :]
+        return Loop.of(graph, carried, collected=rows, counter=counter, flag=flag, appends=[*_appends(graph, carried)])
+
+    turns = 0 if condition and not is_true(g, condition) else g.item(limit) if limit else None
+    (_, *state), stacks = _results(body, Progress(loop_of(body, describe), scope, turns), names)
+    return (*state, *map(Value.of, stacks))
 
 
-def _scan(g: Builder, body: Body, state: Sequence[Datum], inputs: Sequence[Array]) -> tuple[list[Datum], list[Array]]:
+def _scan(body: Body, state: Sequence[Datum], inputs: Sequence[Array]) -> tuple[list[Datum], list[Array]]:
     """Along the first axis of each input."""
     require(len({len(array) for array in inputs}) == 1, "its scanned inputs differ in length")
-    collector = _Collector(g, body, len(state))
-    for turn in range(len(inputs[0])):
-        results = body(*state, *[Value.of(array[turn, ...]) for array in inputs])
-        state = results[: len(state)]
-        collector.add(results)
-    return list(state), collector.stacked()
+    scope, names = body.scope([*state, *[None] * len(inputs)]), body.graph.inputs[: len(state)]
+    loop = loop_of(body, lambda graph: Loop.of(graph, _carried(graph, names), collected=graph.outputs[len(names) :]))
+    scanned = dict(zip(body.graph.inputs[len(state) :], inputs))
+    return _results(body, Progress(loop, scope, len(inputs[0]), scanned), names)
 
 
 def _each(given: Sequence[int], count: int) -> Sequence[int]:
@@ -97,7 +92,7 @@ def scan(
         np.moveaxis(g.read(x), g.axis(axis, x.rank), 0)[:: -1 if backwards else 1]
         for x, axis, backwards in zip(inputs[-num_scan_inputs:], axes, directions)
     ]
-    state, stacks = _scan(g, body, inputs[:-num_scan_inputs], scanned)
+    state, stacks = _scan(body, inputs[:-num_scan_inputs], scanned)
     axes, directions = _each(scan_output_axes, len(stacks)), _each(scan_output_directions, len(stacks))
     return *state, *(
         Value.of(np.moveaxis(stack[:: -1 if backwards else 1], 0, g.axis(axis, stack.ndim)))
@@ -118,7 +113,7 @@ def batched_scan(
         arrays = [g.read(x)[item, ...] for x in inputs]
         ways = _each(directions, num_scan_inputs)
         scanned = [x[:length][:: -1 if backwards else 1] for x, backwards in zip(arrays[-num_scan_inputs:], ways)]
-        state, stacks = _scan(g, body, [Value.of(x) for x in arrays[:-num_scan_inputs]], scanned)
+        state, stacks = _scan(body, [Value.of(x) for x in arrays[:-num_scan_inputs]], scanned)
         padded = [np.pad(x, [(0, longest - length)] + [(0, 0)] * (x.ndim - 1)) for x in stacks]
         items.append([g.read(value) for value in state if isinstance(value, Value)] + padded)
     return tuple(Value.of(np.stack(column)) for column in zip(*items))

@@ -34,6 +34,9 @@ def sequence_length(g: Builder, items: list[Value]) -> Value:
 
 @onnx_op("SequenceAt")
 def sequence_at(g: Builder, items: list[Value], position: Value) -> Value:
+    if g.varies(position) and len({(x.dtype, x.shape) for x in items}) == 1:
+        rows = g.concat(items if items[0].rank else [g.reshape(x, [1]) for x in items], 0)
+        return g.gather(g.reshape(rows, (len(items), *items[0].shape)), g.reshape(position, ()), 0)
     return items[_position(g, position, len(items))]
 
 
@@ -60,7 +63,8 @@ def split_to_sequence(
     step = g.item(split) if split else 1
     require(step > 0, "parts cannot have size {}", step)
     parts = [g.slice(x, {axis: slice(start, start + step)}) for start in range(0, x.shape[axis], step)]
-    return parts if split or keepdims else [g.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    # The specification ignores `keepdims` beside a size, but torch exports `unbind` so, and ONNX Runtime heeds it.
+    return parts if step > 1 or keepdims else [g.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
 
 
 @onnx_op("ConcatFromSequence")

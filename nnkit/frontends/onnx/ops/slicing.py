@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnkit.frontends.onnx.attributes import distinct_axes
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
+from nnkit.ir.dtypes import INT64
 from nnkit.ir.primitive import require
 from nnkit.ir.sizes import ceil_div
 
@@ -34,18 +37,28 @@ def slice_1(
     return g.slice(x, cuts)
 
 
+def moving_slice(g: Builder, x: Value, starts: Value, ends: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
+    """Python's slicing with positive steps. It reads only the lengths, so one graph serves all turns of a loop."""
+    sizes = g.constant([x.shape[axis] for axis in axes], INT64)
+    bounds = [g.cast(g.reshape(bound, [len(axes)]), INT64) for bound in (starts, ends)]
+    starts, ends = (g.clip(g.where(bound < 0, bound + sizes, bound), 0, sizes) for bound in bounds)
+    for place, (axis, step, length) in enumerate(zip(axes, steps, g.ints(g.map("max", ends - starts, 0)))):
+        if length == x.shape[axis] or not length:
+            x = g.slice(x, {axis: slice(0, length, step)})
+        else:
+            x = g.gather(x, g.slice(starts, {0: slice(place, place + 1)}) + Value.of(np.arange(0, length, step)), axis)
+    return x
+
+
 @onnx_op("Slice", since=10)
 def slice_(
     g: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
-    return slice_1(
-        g,
-        x,
-        starts=g.ints(starts),
-        ends=g.ints(ends),
-        axes=g.ints(axes) if axes else (),
-        steps=g.ints(steps) if steps else (),
-    )
+    along = (g.ints(axes) if axes else ()) or range(starts.size)
+    strides = (g.ints(steps) if steps else ()) or [1] * starts.size
+    if g.varies(starts) and starts.size == ends.size == len(along) == len(strides) and min(strides, default=0) > 0:
+        return moving_slice(g, x, starts, ends, distinct_axes(g, along, x.rank), strides)
+    return slice_1(g, x, starts=g.ints(starts), ends=g.ints(ends), axes=along, steps=strides)
 
 
 @onnx_op("Split")

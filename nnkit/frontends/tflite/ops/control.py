@@ -3,7 +3,9 @@
 import numpy as np
 
 from nnkit.errors import ModelError
+from nnkit.frontends.loops import Progress, is_true, loop_of
 from nnkit.frontends.source import Body, Datum
+from nnkit.frontends.tflite.loops import while_loop
 from nnkit.frontends.tflite.quantisation import Types
 from nnkit.frontends.tflite.table import tflite_op
 from nnkit.ir import Array, Builder, Value
@@ -28,27 +30,20 @@ def passing_resources(types: Types) -> Types:
     return Types((None, *types.inputs), (None, *types.outputs), (None, *types.dtypes))
 
 
-def _is_true(g: Builder, condition: Datum) -> bool:
-    assert isinstance(condition, Value)
-    return bool(g.item(condition))
-
-
 @tflite_op("IF", operands="stored")
 def if_(g: Builder, *inputs: Datum, then_branch: Body, else_branch: Body, types: Types) -> tuple[Datum, ...]:
     at = types.dtypes[:1].count(None)  # after the resources, if it passes them
-    return tuple((then_branch if _is_true(g, inputs[at]) else else_branch)(*inputs[:at], *inputs[at + 1 :]))
+    return tuple((then_branch if is_true(g, inputs[at]) else else_branch)(*inputs[:at], *inputs[at + 1 :]))
 
 
 @tflite_op("WHILE", operands="stored")
 def while_(g: Builder, *inputs: Datum, condition: Body, body: Body) -> tuple[Datum, ...]:
     g.run_now()
-    state = list(inputs)
-    while True:
-        *resources, goes_on = condition(*state)
-        state[: len(resources)] = resources
-        if not _is_true(g, goes_on):
-            return tuple(state)
-        state = body(*state)
+    *resources, goes_on = condition(*inputs)
+    scope = body.scope([*resources, *inputs[len(resources) :]])
+    if is_true(g, goes_on):
+        Progress(loop_of(body, lambda graph: while_loop(graph, condition.graph)), scope).finish(body)
+    return tuple(scope[name] for name in body.graph.inputs)
 
 
 @tflite_op("STABLEHLO_COMPOSITE", operands="stored")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.frontends.onnx.attributes import sizes_in
-from nnkit.frontends.onnx.ops import constants, padding, randomness, shapes
+from nnkit.frontends.onnx.ops import constants, padding, randomness, shapes, slicing
 from nnkit.frontends.tflite.quantisation import Types
 from nnkit.frontends.tflite.table import tflite_op
-from nnkit.ir import Builder, Value
+from nnkit.ir import Array, Builder, Value
 from nnkit.ir.dtypes import FLOAT32, INT32, INT64
 from nnkit.ir.primitive import broadcast_shapes, require, with_size
 
@@ -111,11 +111,31 @@ def split_v(g: Builder, x: Value, sizes: Value, axis: Value) -> tuple[Value, ...
 
 @tflite_op("SLICE", operands="shared")
 def slice_(g: Builder, x: Value, begin: Value, size: Value) -> Value:
+    if g.varies(begin) and begin.shape == size.shape == (x.rank,):
+        firsts, wanted, sizes = g.cast(begin, INT64), g.cast(size, INT64), g.constant(x.shape, INT64)
+        ends = g.where(g.map("eq", wanted, -1), sizes, firsts + wanted)
+        if g.read((firsts >= 0) & (firsts <= ends) & (ends <= sizes)).all():
+            return slicing.moving_slice(g, x, firsts, ends, range(x.rank), [1] * x.rank)
     starts, counts = g.ints(begin), g.ints(size)
     stops = [length if count == -1 else start + count for start, count, length in zip(starts, counts, x.shape)]
     inside = len(starts) == len(counts) == x.rank and all(0 <= a <= b <= n for a, b, n in zip(starts, stops, x.shape))
     require(inside, "{} elements from {} on do not fit {}", counts, starts, x)
     return g.slice(x, dict(enumerate(map(slice, starts, stops))))
+
+
+def _moving_strided_slice(
+    g: Builder, x: Value, begin: Value, end: Value, steps: Sequence[int], *masks: Array
+) -> Value | None:
+    """`None` if a single index is out of range."""
+    (from_start, to_end, single), sizes = masks, g.constant(x.shape[: begin.size], INT64)
+    starts = g.where(Value.of(from_start), 0, g.cast(begin, INT64))
+    ends = g.where(Value.of(single), starts + 1, g.where(Value.of(to_end), sizes, g.cast(end, INT64)))
+    ends = g.where(Value.of(single) & g.map("eq", starts, -1), sizes, ends)
+    picked = slicing.moving_slice(g, x, starts, ends, range(begin.size), steps)
+    dropped = np.flatnonzero(single).tolist()
+    if any(picked.shape[axis] != 1 for axis in dropped):
+        return None
+    return g.reshape(picked, [size for axis, size in enumerate(picked.shape) if axis not in dropped])
 
 
 @tflite_op("STRIDED_SLICE", operands="shared")
@@ -134,6 +154,11 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """Python's indexing. Bit i of each mask says what item i of the index is: `...`, `None`, a number or a slice."""
+    is_plain = begin.shape == end.shape == strides.shape and begin.size <= x.rank and not ellipsis_mask | new_axis_mask
+    if g.varies(begin) and is_plain and not offset and min(g.ints(strides), default=0) > 0:
+        masks = (np.array(mask) >> np.arange(begin.size) & 1 > 0 for mask in (begin_mask, end_mask, shrink_axis_mask))
+        if picked := _moving_strided_slice(g, x, begin, end, g.ints(strides), *masks):
+            return picked
     items = list(zip(g.ints(begin), g.ints(end), g.ints(strides), strict=True))
     skipped = x.rank - sum(not (ellipsis_mask | new_axis_mask) >> place & 1 for place in range(len(items)))
     require(skipped >= 0 and all(step for *_, step in items), "it has too many indices for {}, or a stride of 0", x)
