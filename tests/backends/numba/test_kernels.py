@@ -5,6 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+import nnkit
+from nnkit.backends.numba.codegen.target import find_target
 from nnkit.backends.numba.kernels.winograd import Form
 from nnkit.backends.numba.ops import tiling
 from nnkit.testing.cases import CASES, COMMON
@@ -293,3 +295,14 @@ def test_a_scatter_applies_repeated_indices_in_order(check, kind, dtype, shape):
         )
 
     assert [step.op for step in check(build)] == ["scatter"]
+
+
+def test_a_sigmoid_is_right_in_both_tails_alone_and_times_its_argument(cpu_target):
+    x = np.concatenate([np.linspace(-80, 40, 100_001), [np.inf, -np.inf, np.nan, -np.nan, 3e38, -3e38]], dtype="f4")
+    with np.errstate(all="ignore"):
+        sigmoid = 1 / (1 + np.exp(-np.float64(x)))
+        cases = [([], sigmoid), ([node("Mul", "s x", "y")], sigmoid * x), ([node("Mul", "x s", "y")], sigmoid * x)]
+    for more, expected in cases:
+        model = support.make_model([node("Sigmoid", "x", "s"), *more], {"x": x})
+        (y,) = nnkit.compile(model, backends=["numba"], cpu_target=cpu_target).run(x).values()
+        np.testing.assert_allclose(y, expected, rtol=1e-6 if find_target(cpu_target).has_fma else 1e-5)

@@ -1,5 +1,6 @@
 """Each scalar op of a formula, on vectors. `nnkit.ir.scalar_ops` says what they must give."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -18,6 +19,9 @@ DTYPES = frozenset(map(np.dtype, "bool i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())) 
 
 # Fits to float32's precision, highest power first. exp(r) is 1 + r + r^2 * P(r) within ln(2) / 2 of zero.
 _EXP = (0.008312525452, 0.04189011513, 0.1666711447, 0.4999923178)
+# exp(r) is also (r^2 + a + b * r) / (r^2 + a - b * r) there, within 5e-7.
+_EXP_RATIO = (12.0302353, 6.0150795)
+_SIGMOID_RANGE = (-89, 30)
 # tanh(x) is x * P(x^2) / Q(x^2) within 9 of zero.
 _TANH_NUMERATOR = (1.335463587e-08, 2.060906155e-05, 0.003495586749, 0.1338102443, 0.9999999794)
 _TANH_DENOMINATOR = (7.776547168e-07, 0.0003285632651, 0.02587697682, 0.4671434002, 1)
@@ -99,11 +103,23 @@ def _expm1(x: Reg) -> Reg:
     return n.equals(0).select(q, q.fma(2, 2) * half_power - 1)
 
 
+def _logistic(x: Reg) -> Reg:
+    """1 / (1 + exp(-x)) within `_SIGMOID_RANGE`. The exponential is a ratio too, so one division serves both."""
+    n, power = _exponent(x, -1 / math.log(2), 127)  # an infinity at the lower end, which gives zero
+    r = n.fma(math.log(2), x)  # one step is exact enough, wherever the result is not tiny
+    even = r.fma(r, _EXP_RATIO[0])
+    rising, falling = r.fma(_EXP_RATIO[1], even), r.fma(-_EXP_RATIO[1], even)
+    return rising / falling.fma(power, rising)
+
+
 def _sigmoid(x: Reg) -> Reg:
-    y = _clamp(x, -89, 30)
-    n, power = _exponent(y, -1 / math.log(2), 127)  # an infinity at the lower end, which gives zero
-    r = n.fma(math.log(2), y)  # one step is exact enough, wherever the result is not tiny
-    return 1 / _polynomial(r, [c * (-1) ** (5 - degree) for degree, c in enumerate((*_EXP, 1, 1))]).fma(power, 1)
+    return _logistic(_clamp(x, *_SIGMOID_RANGE))
+
+
+def _swish(x: Reg) -> Reg:
+    """x * sigmoid(x). Clamping the bits as integers leaves the multipliers free, and the product restores a NaN."""
+    low, high = (int(np.float32(end).view(INT32)) for end in _SIGMOID_RANGE)
+    return x * _logistic(x.view(INT32).apply("smin", high).apply("umin", low).view(FLOAT32))
 
 
 def _log_parts(x: Reg) -> tuple[Reg, Reg]:
@@ -294,6 +310,10 @@ def implementation(term: Formula) -> Callable[..., Reg] | None:
     if HALVES & (both := {dtype, term.dtype}):
         conversion = from_half if dtype in HALVES else partial(to_half, dtype=term.dtype)
         return conversion if term.op == "cast" and FLOAT32 in both else None
+    if term.op == "mul" and dtype == FLOAT32:
+        for place, (x, other) in enumerate(itertools.permutations(term.operands)):
+            if other.op == "sigmoid" and other.operands == (x,):
+                return lambda *operands: _swish(operands[place])
     if term.op == "cast":
         return lambda x: cast(x, term.dtype)
     return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _INTEGERS)).get(term.op)

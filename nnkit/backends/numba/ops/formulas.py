@@ -18,7 +18,7 @@ from nnkit.passes.formulas import substituted
 
 UNCHANGED = arg(0, FLOAT32)
 
-_CYCLES = {"div": 8, "sqrt": 12, "exp": 8, "expm1": 9, "sigmoid": 11, "tanh": 11, "erf": 11, "log": 16, "log1p": 24}
+_CYCLES = {"div": 8, "sqrt": 12, "exp": 8, "expm1": 9, "sigmoid": 9, "tanh": 11, "erf": 11, "log": 16, "log1p": 24}
 _CYCLES |= {"sin": 12, "cos": 12, "tan": 28, "pow": 60, "atan": 14, "asin": 30, "acos": 30}
 """For one vector. Anything else takes about half a cycle."""
 
