@@ -4,7 +4,7 @@
 are written in the small language of `codegen`. docs/architecture.md follows a convolution through all four.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 from nnkit.backends.base import Backend, Capability, Executable, Partition, Refusal
@@ -16,6 +16,7 @@ from nnkit.backends.numba.codegen.target import Target, find_target
 from nnkit.backends.numba.drivers.team import Worker, serve
 from nnkit.backends.numba.executable import NativeExecutable
 from nnkit.backends.numba.ops.chains import chain_windows
+from nnkit.backends.numba.ops.gates import gate_weights
 from nnkit.backends.numba.ops.narrowing import PRECISIONS
 from nnkit.backends.numba.ops.table import LOWERINGS
 from nnkit.backends.numba.team import Team
@@ -43,11 +44,13 @@ class NumbaBackend(Backend):
 
     @property
     def passes(self) -> Sequence[Pass]:  # type: ignore[override]
-        def run(graph: Graph) -> Graph:
-            return graph if self.probe() else chain_windows(graph, self.id, self.target)
+        def own(function: Callable[[Graph, str, Target], Graph], help: str) -> Pass:
+            return Pass(function.__name__, lambda g: g if self.probe() else function(g, self.id, self.target), help)
 
-        help = "Runs a convolution and the depthwise convolution or pooling after it band by band, within the cache."
-        return [Pass("chain_windows", run, help)]
+        return [
+            own(gate_weights, "Applies a gate for each channel to the next layer's weights instead of its input."),
+            own(chain_windows, "Runs a convolution and the depthwise convolution or pooling after it band by band."),
+        ]
 
     def supports(self, node: Node) -> Refusal | None:
         return ops.refusal(node)
