@@ -10,8 +10,8 @@ from nnkit.frontends.onnx.interpolation import linear_taps, sample
 from nnkit.frontends.onnx.sliding import Sliding, transposed
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.frontends.transposed_conv import transposed_conv
-from nnkit.ir import Array, Builder, Shape, Value
-from nnkit.ir.dtypes import accumulator, widened
+from nnkit.ir import Builder, Shape, Value
+from nnkit.ir.dtypes import accumulator
 from nnkit.ir.primitive import require
 
 
@@ -137,13 +137,9 @@ def col2im(g: Builder, x: Value, image_shape: Value, block_shape: Value, **windo
     taps, blocks, area = (math.prod(shape) for shape in (sliding.window, sliding.counts, sliding.space))
     fits = x.rank == 3 and x.shape[1] % taps == 0 and x.shape[2] == blocks
     require(fits, "{} does not hold {} blocks of {} elements for each channel", x, blocks, taps)
-    shape = (x.shape[0], x.shape[1] // taps, *sliding.space)
-
-    def col2im(x: Array) -> Array:
-        columns = widened(x).reshape(*shape[:2], taps, blocks)
-        image = np.zeros((*shape[:2], area + 1), columns.dtype)  # the last element takes what falls in the padding
-        for tap, places in enumerate(sliding.flat_positions().reshape(blocks, taps).T):
-            image[..., places] += columns[:, :, tap]
-        return image[..., :area].reshape(shape)
-
-    return g.host(col2im, [x], [(x.dtype, shape)])[0]
+    planes, wide = x.shape[0] * x.shape[1] // taps, g.cast(x, accumulator(x.dtype))
+    places = Value.of(sliding.flat_positions().reshape(blocks, taps).T.ravel())  # -1, the padding, is one more row
+    rows = g.transpose(g.reshape(wide, (planes, taps * blocks)), (1, 0))
+    image = g.emit("scatter", g.full((area + 1, planes), 0, wide.dtype), places, rows, kind="sum")
+    image = g.transpose(g.slice(image, {0: slice(area)}), (1, 0))
+    return g.cast(g.reshape(image, (x.shape[0], x.shape[1] // taps, *sliding.space)), x.dtype)

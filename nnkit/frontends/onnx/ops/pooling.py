@@ -7,9 +7,10 @@ import numpy as np
 
 from nnkit.frontends.onnx.sliding import Sliding, transposed
 from nnkit.frontends.onnx.table import onnx_op
-from nnkit.ir import Array, Builder, Value
-from nnkit.ir.dtypes import INT64, accumulator, widened
-from nnkit.ir.primitive import require
+from nnkit.ir import Builder, Value
+from nnkit.ir.dtypes import FLOAT32, INT64, accumulator, is_float
+from nnkit.ir.limits import counting
+from nnkit.ir.primitive import require, with_size
 
 
 def _pool(g: Builder, kind: str, x: Value, sliding: Sliding) -> Value:
@@ -26,18 +27,24 @@ def max_pool(
     y = g.move_axis(_pool(g, "max", x, sliding), -1, 1)
     if not any(outputs[1:]):
         return (y,)
+    chosen = _places_of_largest(g, x, y, sliding)
+    area = math.prod(sliding.space)
+    if storage_order:
+        chosen = g.gather(Value.of(counting(area).reshape(sliding.space[::-1]).T.ravel()), chosen, 0)
+    planes = counting(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sliding.space))
+    return y, chosen + Value.of(planes * area)
 
-    def max_pool_indices(x: Array, largest: Array) -> Array:
-        places, area = sliding.flat_positions(), math.prod(sliding.space)
-        seen = widened(x).reshape(*x.shape[:2], area)[:, :, places]
-        first = (((seen == widened(largest)[..., None]) | (seen != seen)) & (places >= 0)).argmax(-1)
-        chosen = np.take_along_axis(places[None, None], first[..., None], -1)[..., 0]
-        if storage_order:
-            chosen = np.arange(area).reshape(sliding.space[::-1]).T.ravel()[chosen]
-        planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(sliding.space))
-        return np.asarray(planes * area + chosen)
 
-    return y, *g.host(max_pool_indices, [x, y], [(INT64, y.shape)])
+def _places_of_largest(g: Builder, x: Value, largest: Value, sliding: Sliding) -> Value:
+    """In each window, the first place that has the largest element or a NaN, as an index into the flattened space."""
+    places, area = sliding.flat_positions(), math.prod(sliding.space)
+    if places.shape[-1] == 1:  # torch exports such a pooling to find where each plane starts
+        return Value.of(places[..., 0])
+    seen = g.gather(g.reshape(g.move_axis(x, 1, -1), (x.shape[0], area, x.shape[1])), Value.of(places), 1)
+    found = g.map("eq", seen, g.reshape(g.move_axis(largest, 1, -1), with_size(seen.shape, seen.rank - 2, 1)))
+    found = found | g.map("isnan", seen) if is_float(x.dtype) else found
+    numbers = g.constant(np.where(places < 0, area, places)[..., None], FLOAT32 if area <= 2**24 else INT64)
+    return g.move_axis(g.cast(g.reduce("min", g.where(found, numbers, area), [-2], keep=False), INT64), -1, 1)
 
 
 @onnx_op("MaxUnpool")
