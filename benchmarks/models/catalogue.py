@@ -3,13 +3,14 @@
 `suite` holds the headline models at their usual sizes. `wide` checks that speed and accuracy carry over to other
 kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models,
 and `float16` 16-bit ones. `tflite` and `tflite-wide` are to TFLite files what `suite` and `wide` are to ONNX files.
-`untrained` is the suite with random weights, for machines with no network.
+`loops` has control flow. `untrained` is the suite with random weights, for machines with no network.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from benchmarks.models import decoding, feeds
+from benchmarks.models.loops import LOOPS
 from benchmarks.models.on_device import TFLITE, TFLITE_WIDE
 from benchmarks.models.sources import Download, Export, Halved, Packaged, StaticQuantisation
 from benchmarks.models.workload import Workload
@@ -154,6 +155,7 @@ GROUPS = {
     "suite": SUITE,
     "untrained": UNTRAINED,
     "wide": WIDE,
+    "loops": LOOPS,
     "quantised": QUANTISED,
     "float16": FLOAT16,
     "tflite": TFLITE,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nnkit.ir import Graph, Node, Value
+from nnkit.ir.primitives.normalisation import ALONG_ROWS
 from nnkit.ir.rewrite import Pass, Rewriter, in_turn, joined_sources, name_input, rewrite
 from nnkit.passes.axes import Order, carried, essential, inverse, moves_nothing, natural, permuted
 from nnkit.passes.matching import reshaped
@@ -22,7 +23,7 @@ _ATTRIBUTES: dict[str, Callable[[Any, Order], Any]] = {
     "shape": permuted,
 }
 _ANY_ORDER = frozenset(
-    {"elementwise", "quantize", "dequantize", "concat", "slice", "pad", "broadcast", "reduce", "normalize", "softmax"}
+    {"elementwise", "quantize", "dequantize", "concat", "slice", "pad", "broadcast", "reduce", *ALONG_ROWS}
 )
 _INDEXED = frozenset({"gather", "resample"})
 """These work along one axis of their first operand, as their other operands say."""
@@ -131,7 +132,7 @@ class _Sinker:
             )
             if wanted and wanted != order and essential(wanted, result.shape) != essential(order, result.shape):
                 moved += result.size
-            return moved, node.op in ("softmax", "normalize") and not _works_on_rows(node, order)
+            return moved, node.op in ALONG_ROWS and not _works_on_rows(node, order)
 
         # On a tie the transpose sinks, which leaves the op next to its producer, where it can be fused.
         candidates = {order: turn for order, turn in zip(orders, turns) if turn}

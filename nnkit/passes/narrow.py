@@ -6,6 +6,7 @@ forwards starts at each product among them, and builds a narrow twin of every no
 """
 
 from nnkit.ir import Graph, Node, Value
+from nnkit.ir.primitives.normalisation import ALONG_ROWS
 from nnkit.ir.primitives.products import WEIGHTED
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
 from nnkit.ir.windows import Pads
@@ -14,7 +15,7 @@ from nnkit.passes.matching import sliced
 Part = tuple[range, ...]
 """The indices along each axis."""
 
-_OPS = frozenset({"elementwise", "normalize", "softmax", "slice", *WEIGHTED})
+_OPS = frozenset({"elementwise", "slice", *ALONG_ROWS, *WEIGHTED})
 
 
 def _whole(value: Value) -> Part:
@@ -36,7 +37,7 @@ def _reads(node: Node, part: Part) -> list[Part] | None:
     inputs, whole = node.inputs, _whole(node.output)
     if node.op == "elementwise":
         return [tuple([cut if size > 1 else range(1) for cut, size in zip(part, x.shape)]) for x in inputs]
-    if node.op in ("normalize", "softmax"):
+    if node.op in ALONG_ROWS:
         axes = node.attrs["axes"] if node.op == "normalize" else [node.attrs["axis"]]
         return [part] if all(part[axis] == whole[axis] for axis in axes) else None
     if node.op == "matmul" and inputs[1].rank == 2 and inputs[1].size and part[-1] == whole[-1]:

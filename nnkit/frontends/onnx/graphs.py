@@ -113,7 +113,9 @@ class GraphReader:
         function = find(domain, op_type, version)
         if function is None and (local := self._functions.get((domain, op_type, proto.overload))):
             return self._expand(local, name, inputs, outputs, bound, space)
-        attrs = {key: self._attribute(attribute, home, space) for key, (attribute, home) in bound.items()}
+        # Of an op that we lack, only the subgraphs matter, for the ops that they lack too.
+        wanted = {key: pair for key, pair in bound.items() if function or pair[0].HasField("g")}
+        attrs = {key: self._attribute(attribute, home, space) for key, (attribute, home) in wanted.items()}
         if function is None:
             from nnkit.frontends.onnx.standard import standard_function
 

@@ -9,12 +9,26 @@ from nnkit.ir.primitive import Type, broadcast_shapes, composite, like_first, re
 if TYPE_CHECKING:
     from nnkit.ir.builder import Builder
 
+ALONG_ROWS = frozenset({"softmax", "log_softmax", "normalize"})
+"""Each result depends on a whole row of the input, and on no other."""
+
 
 @composite(like_first)
 def softmax(g: Builder, x: Value, *, axis: int) -> Value:
     wide = g.cast(x, accumulator(x.dtype))
     powers = g.map("exp", wide - g.reduce("max", wide, [axis]))
     return g.cast(powers / g.reduce("sum", powers, [axis]), x.dtype)
+
+
+@composite(like_first)
+def log_softmax(g: Builder, x: Value, *, axis: int) -> Value:
+    wide = g.cast(x, accumulator(x.dtype))
+    shifted = wide - g.reduce("max", wide, [axis])
+    # The largest element adds exactly 1 to the sum. Kept out of it, it does not swallow the digits of the others.
+    largest = g.map("eq", shifted, 0)
+    others = g.reduce("sum", g.where(largest, 0, g.map("exp", shifted)), [axis])
+    ties = g.reduce("sum", g.cast(largest, wide.dtype), [axis]) - 1
+    return g.cast(shifted - g.map("log1p", others + ties), x.dtype)
 
 
 @composite(like_first)

@@ -306,3 +306,14 @@ def test_a_sigmoid_is_right_in_both_tails_alone_and_times_its_argument(cpu_targe
         model = support.make_model([node("Sigmoid", "x", "s"), *more], {"x": x})
         (y,) = nnkit.compile(model, backends=["numba"], cpu_target=cpu_target).run(x).values()
         np.testing.assert_allclose(y, expected, rtol=1e-6 if find_target(cpu_target).has_fma else 1e-5)
+
+
+def test_a_log_softmax_keeps_the_digits_of_a_sure_class_and_spreads_a_nan(cpu_target):
+    x = rand(7, 21) * 3
+    x[0, 20], x[1, :3], x[2, 5:], x[3, 4], x[4, 0], x[5] = 40, 9, -np.inf, np.nan, np.inf, -np.inf
+    (y,) = Op("LogSoftmax", x).run(backends=["numba"], cpu_target=cpu_target)
+    with np.errstate(invalid="ignore"):
+        shifted = np.float64(x) - x.max(1, keepdims=True)
+        expected = shifted - np.log1p(np.exp(np.sort(shifted)[:, :-1]).sum(1, keepdims=True))
+    expected[4] = np.nan
+    np.testing.assert_allclose(y, expected, rtol=1e-5)

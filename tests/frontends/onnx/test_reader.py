@@ -108,7 +108,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
     branch = helper.make_graph([node("Inner", "x", "s")], "branch", [], [onnx.ValueInfoProto(name="s")])
     nodes = [
         node("Warp", "x", "a", domain="acme"),
-        node("Warp", "a", "b", domain="acme"),
+        node("Warp", "a", "b", domain="acme", settings=b"\x82\x01"),
         node("Relu", "b", "c", slope=2),
         node("If", "c", "y", then_branch=branch, else_branch=branch),
     ]

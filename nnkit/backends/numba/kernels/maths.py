@@ -200,7 +200,7 @@ def _atan(x: Reg) -> Reg:
     return (size > 1).select(math.pi / 2 - angle, angle).apply("copysign", x)
 
 
-def _log1p(x: Reg) -> Reg:
+def log1p(x: Reg) -> Reg:
     """The quotient makes up for the rounding of 1 + x."""
     y = x + 1
     return (y.equals(1) | x.equals(math.inf)).select(x, _log(y) * (x / (y - 1)))
@@ -294,7 +294,7 @@ _FLOATS: _Table = _NUMBERS | {
     "sqrt": lambda x: x.apply("sqrt"), "isnan": lambda x: ~x.equals(x), "isinf": lambda x: _abs(x).equals(math.inf),
 }
 _FLOAT32: _Table = _FLOATS | {
-    "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": _log1p, "pow": _pow,
+    "exp": exp, "expm1": _expm1, "sigmoid": _sigmoid, "log": _log, "log1p": log1p, "pow": _pow,
     "sin": _sin, "cos": lambda x: _sin(x, 1), "tan": lambda x: _sin(x) / _sin(x, 1),
     "atan": _atan, "asin": lambda x: _atan(x / ((1 - x) * (1 + x)).apply("sqrt")),
     "acos": lambda x: _atan(((1 - x) / (1 + x)).apply("sqrt")) * 2,

@@ -127,6 +127,27 @@ def softmax(code: Code, p: Rows, first: Reg, last: Reg) -> None:
     _softmax_rows(code, first, last, p.length, reader, lambda row: p.target + code.word(p.target_rows, row))
 
 
+def log_softmax(code: Code, p: Rows, first: Reg, last: Reg) -> None:
+    """As its decomposition, it counts the largest elements instead of summing their ones."""
+
+    def one_row(read: Reader, target: Reg) -> None:
+        peak, ties = _combined(code, "peak", p.length, read), Variable(code.index(-1))
+
+        def term(column: Reg, mask: Reg | None) -> Reg:
+            shifted = read(column, mask) - peak
+            largest = shifted.equals(0)
+            ties.value += (largest if mask is None else largest & mask).bits().apply("ctpop")
+            return largest.select(0, maths.exp(shifted, at_most_zero=True))
+
+        others = _combined(code, "sum", p.length, term)
+        log = maths.log1p(others + maths.cast(ties.value, FLOAT32).spread())
+        for column, mask in code.along(0, p.length):
+            code.store(target + column * 4, read(column, mask) - peak - log, mask)
+
+    for row in code.range(first, last):
+        one_row(_reader(code, p.source + code.word(p.source_rows, row)), p.target + code.word(p.target_rows, row))
+
+
 class Scores(NamedTuple):
     length: Field
     row_step: Field

@@ -47,7 +47,7 @@ def _launch_rows(
 
 def _row_start(node: Node) -> int:
     """The first of the axes that make a row."""
-    return int(node.attrs["axis"] if node.op == "softmax" else min(node.attrs["axes"], default=node.output.rank))
+    return int(node.attrs["axis"] if "axis" in node.attrs else min(node.attrs["axes"], default=node.output.rank))
 
 
 def _needs_rows(node: Node) -> str | None:
@@ -64,10 +64,10 @@ def _keeps_rows(node: Node, value: Value, strides: Shape) -> bool:
     return _row_start(node) == value.rank - 1 and adjacent_columns(node, value, strides)
 
 
-@lowers("softmax", refuses=_needs_rows, strides=_keeps_rows)
+@lowers("softmax", "log_softmax", refuses=_needs_rows, strides=_keeps_rows)
 def _softmax(schedule: Schedule, node: Node) -> str:
     source, target = (schedule.view(value).flattened(_row_start(node)) for value in (node.inputs[0], node.output))
-    return _launch_rows(schedule, kernels.softmax, source, target, 14)
+    return _launch_rows(schedule, kernels.softmax if node.op == "softmax" else kernels.log_softmax, source, target, 14)
 
 
 @lowers("normalize", refuses=_needs_rows, strides=_keeps_rows, epilogue=True)

@@ -9,7 +9,6 @@ from nnkit.frontends.onnx.attributes import check_choice
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import INT32, INT64, accumulator
-from nnkit.ir.formula import apply, arg, cast, literal
 from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require
 
@@ -21,15 +20,7 @@ def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
 
 @onnx_op("LogSoftmax", since=13)
 def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
-    wide = g.cast(x, accumulator(x.dtype))
-    peak, zero = g.reduce("max", wide, [axis]), literal(0, wide.dtype)
-    # As formulas, each pass takes the peak off for itself, which is faster than storing the differences.
-    shifted = apply("sub", arg(0, wide.dtype), arg(1, wide.dtype))
-    # The largest element adds exactly 1 to the sum. Kept out of it, it does not swallow the digits of the others.
-    largest = apply("eq", shifted, zero)
-    terms = apply("where", largest, zero, apply("exp", shifted)), cast(largest, wide.dtype)
-    others, ties = (g.reduce("sum", g.elementwise(term, wide, peak), [axis]) for term in terms)
-    return g.cast(wide - peak - g.map("log1p", others + (ties - 1)), x.dtype)
+    return g.emit("log_softmax", x, axis=g.axis(axis, x.rank))
 
 
 @onnx_op("Hardmax", since=13)
