@@ -15,7 +15,7 @@ import nnkit
 from nnkit.compiler.pipeline import all_passes
 from nnkit.config import OPTIONS
 from tests.random_graphs import cases
-from tests.support import onnxruntime_outputs
+from tests.support import body, make_model, node, onnxruntime_outputs
 
 PASS_NAMES = [step.name for step in all_passes()]
 
@@ -37,7 +37,7 @@ def draw_options(data, case, backends):
     if data.draw(st.booleans()):
         options["disabled_passes"] = data.draw(st.lists(st.sampled_from(PASS_NAMES), unique=True))
     if data.draw(st.integers(0, 3)) == 3:
-        names = [word for node in case.model.graph.node for word in (node.name, node.op_type)]
+        names = [word for each in case.model.graph.node for word in (each.name, each.op_type)]
         options["op_backends"] = dict.fromkeys(data.draw(st.lists(st.sampled_from(names), max_size=3)), "numpy")
     for name in ("memory_planner", "executor", "algorithm"):
         options[name] = data.draw(st.sampled_from(OPTIONS[name].choices))
@@ -106,3 +106,24 @@ def test_the_passes_keep_nan_and_infinity_where_the_interpreter_has_them(case, d
     expected = nnkit.compile(with_all_outputs(case), disable_compile=True).run(feeds)
     session = nnkit.compile(case.model, **draw_options(data, case, ["numpy"]))
     assert not differences(session.run(feeds), expected), session.plan.stages[0].graph
+
+
+@examples(200)
+@given(cases(), st.data())
+def test_a_graph_computes_the_same_as_the_body_of_a_loop(case, data):
+    """Some inputs change with the turn, so what reads only the others runs ahead of the loop."""
+    graph, changing = case.model.graph, data.draw(st.lists(st.sampled_from(list(case.feeds)), unique=True))
+    turns = [{name: np.roll(x, turn * (name in changing)) for name, x in case.feeds.items()} for turn in range(3)]
+    feeds = {name: x for name, x in case.feeds.items() if name not in changing}
+    feeds |= {f"all_{name}": np.stack([turn[name] for turn in turns]) for name in changing}
+    picks = [node("Gather", f"all_{name} turn", name) for name in changing]
+    inner = body([*picks, *graph.node, node("Identity", "on", "go")], "turn:int64 on:bool", "go:bool")
+    inner.output.extend(graph.output)
+    inner.initializer.extend(graph.initializer)
+    loop = node("Loop", "count _", " ".join(f"every_{output.name}" for output in graph.output), body=inner)
+    session = nnkit.compile(make_model([loop], feeds, {"count": 3}), **draw_options(data, case, ["numpy"]))
+    fetch = data.draw(st.lists(st.sampled_from(case.tensors), max_size=3, unique=True))
+    actual, reference = session.run(feeds, fetch=fetch), nnkit.compile(with_all_outputs(case), disable_compile=True)
+    for turn, expected in enumerate(map(reference.run, turns)):
+        assert not differences({y.name: actual[f"every_{y.name}"][turn, ...] for y in graph.output}, expected)
+    assert not differences({name: actual[name] for name in fetch}, expected)
