@@ -21,6 +21,8 @@ _MAX_DEPTH = 2**31 // 255**2
 
 _PRODUCTS = ("integer_conv", "integer_matmul")
 
+_FEW_ROWS, _LEAST_WEIGHTS = 2, 1 << 17
+
 _REACH = 8
 """How many nodes a quantisation looks back through."""
 
@@ -111,6 +113,22 @@ def _multiply(g: Rewriter, node: Node, source: Node) -> Value | None:
     return g.cast(sums, FLOAT32) * (g.reshape(x_scale, ()) * g.reshape(w_scale, [w_scale.size]))
 
 
+def _with_quantised_weights(g: Rewriter, node: Node) -> Value | None:
+    """A product of few rows waits for its weights, so it is faster if they stay small."""
+    x, w = node.inputs
+    joined = g.producer(w, "reshape")
+    source = g.producer(joined.inputs[0] if joined else w, "dequantize")
+    if not source or w.rank != 2 or w.size < _LEAST_WEIGHTS or x.size > _FEW_ROWS * w.shape[0]:
+        return None
+    if x.dtype != FLOAT32 or node.attrs["precision"] != "float32" or not 2 <= source.output.rank <= 3:
+        return None
+    q, scale, zero = source.inputs
+    if not (q.shape[-1] == w.shape[1] and scale.shape[-2] == zero.shape[-2] == 1):
+        return None
+    g.absorb(source)
+    return g.emit("blocked_matmul", x, *[g.with_rank(value, 3) for value in source.inputs])
+
+
 def _use_integers(g: Rewriter, node: Node) -> Value | None:
     if node.op == "quantize":
         x, scale, zero = node.inputs
@@ -118,7 +136,7 @@ def _use_integers(g: Rewriter, node: Node) -> Value | None:
         return _quantize(g, x, scale, zero) if fits else None
     source = g.producer(node.inputs[0], "dequantize")
     if source is None:
-        return None
+        return _with_quantised_weights(g, node) if node.op == "matmul" else None
     return _multiply(g, node, source) if node.op in ("conv", "matmul") else _sink(g, node, source)
 
 
@@ -133,4 +151,8 @@ def _run(graph: Graph) -> Graph:
     )
 
 
-quantized = Pass("quantized", _run, "Runs on integers the products whose operands are both dequantised.")
+quantized = Pass(
+    "quantized",
+    _run,
+    "Runs on integers the products of dequantised operands, and keeps weights quantised for few rows.",
+)

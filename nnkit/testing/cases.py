@@ -125,6 +125,13 @@ _OPS: Table = {
     "scatter": lambda g: g.emit("scatter", g.input(7, 19), g.whole(12, low=-7, high=7), g.input(12, 19), kind="set"),
     "scattered sum": lambda g: g.emit("scatter", g.input(7), g.whole(30, low=0, high=7), g.input(30), kind="sum"),
     "log_softmax": lambda g: g.emit("log_softmax", g.map("round", g.input(5, 37) * 3), axis=1),
+    "blocked_matmul": lambda g: g.emit(
+        "blocked_matmul",
+        g.input(2, 36),
+        g.weights(3, 12, 37, dtype=np.int8),
+        g.weights(3, 1, 37),
+        g.weights(3, 1, 37, dtype=np.int8),
+    ),
     "top_k": lambda g: g.emit_many("top_k", g.hard(), k=9, largest=True),
     "running": lambda g: g.emit("running", g.input(3, 7, 19), kind="sum", axis=1, exclusive=True, reverse=True),
     "recurrent": _recurrent,

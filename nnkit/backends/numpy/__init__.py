@@ -19,6 +19,8 @@ class NumpyBackend(Backend):
     fuses = True
 
     def supports(self, node: Node) -> Refusal | None:
+        if node.op == "blocked_matmul":
+            return Refusal("it multiplies by weights that were dequantised ahead")
         return None
 
     def probe(self) -> Refusal | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, extremes, is_float, is_integer
+from nnkit.ir.formula import apply, arg, cast
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import PRIMITIVES, Type, broadcast_shapes, composite, primitive, require
 from nnkit.ir.primitives.products import conv, matmul
@@ -55,7 +56,21 @@ def _dequantize_type(q: Value, scale: Value, zero: Value) -> Type:
 def dequantize(g: Builder, q: Value, scale: Value, zero: Value) -> Value:
     """(q - zero) * scale, in the dtype of `scale`."""
     wide = FLOAT64 if scale.dtype == FLOAT64 else FLOAT32
-    return g.cast((g.cast(q, wide) - g.cast(zero, wide)) * g.cast(scale, wide), scale.dtype)
+    codes, step, middle = (cast(arg(place, value.dtype), wide) for place, value in enumerate((q, scale, zero)))
+    return g.elementwise(cast(apply("mul", apply("sub", codes, middle), step), scale.dtype), q, scale, zero)
+
+
+def _blocked_type(x: Value, q: Value, scale: Value, zero: Value) -> Type:
+    dtype, _ = _dequantize_type(q, scale, zero)
+    fits = q.rank == 3 and scale.shape[1] == zero.shape[1] == 1 and x.shape[-1:] == (q.shape[0] * q.shape[1],)
+    require(fits and x.dtype == dtype, "cannot multiply {} by blocks {} with scales {}", x, q, scale)
+    return dtype, (*x.shape[:-1], q.shape[2])
+
+
+@composite(_blocked_type, multiply_adds=lambda node: node.output.size * node.inputs[0].shape[-1])
+def blocked_matmul(g: Builder, x: Value, q: Value, scale: Value, zero: Value) -> Value:
+    """Floats times quantised weights of [blocks, size, N], whose scales and zero points hold along a block."""
+    return x @ g.reshape(dequantize(g, q, scale, zero), (x.shape[-1], q.shape[2]))
 
 
 def _product_type(op: str, x: Value, w: Value, x_zero: Value, w_zero: Value, **attrs: Any) -> Type:

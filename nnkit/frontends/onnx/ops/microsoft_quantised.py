@@ -20,8 +20,8 @@ from nnkit.frontends.onnx.ops.quantisation import (
 from nnkit.frontends.onnx.ops.recurrent import lstm
 from nnkit.frontends.onnx.ops.softmax import over_trailing_axes, softmax
 from nnkit.frontends.onnx.table import MICROSOFT, onnx_op
-from nnkit.ir import Array, Builder, Shape, Value
-from nnkit.ir.dtypes import FLOAT32, widened
+from nnkit.ir import Builder, Shape, Value
+from nnkit.ir.dtypes import FLOAT32, is_float
 from nnkit.ir.primitive import require
 from nnkit.ir.quantisation import dequantize
 
@@ -140,14 +140,9 @@ def dynamic_quantize_lstm(g: Builder, x: Value, w: Value, r: Value, *inputs: Any
     return lstm(g, x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *others, **attrs)
 
 
-def _block_weights(packed: Array, scales: Array, *zeros: Array, bits: int, depth: int) -> Array:
-    """From [N, blocks, bytes] to floats [depth, N]."""
-    columns, blocks, _ = packed.shape
-    zero = zeros[0].reshape(columns, -1) if zeros else np.full((1, 1), 2 ** (bits - 1), FLOAT32)
-    zero = unpacked(zero, bits)[:, :blocks] if zero.dtype == np.uint8 else widened(zero)
-    weights = np.subtract(unpacked(packed, bits), zero[..., None], dtype=FLOAT32)
-    weights *= widened(scales).reshape(columns, blocks, 1)
-    return np.asarray(weights.reshape(columns, -1)[:, :depth].T)
+def _unpacked(g: Builder, x: Value, bits: int) -> Value:
+    """Each byte of the last axis as its fields."""
+    return g.host(bound(unpacked, bits=bits), [x], [(x.dtype, (*x.shape[:-1], x.shape[-1] * 8 // bits))])[0]
 
 
 @onnx_op("MatMulNBits", domain=MICROSOFT)
@@ -167,14 +162,22 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Value:
-    """The weights are unpacked once, to floats."""
     refuse(g_idx=g_idx, weight_prepacked=weight_prepacked)
     require(bits in (2, 4, 8) and block_size > 0, "there are no blocks of {} numbers of {} bits", block_size, bits)
     shape = (N, math.ceil(K / block_size), block_size * bits // 8)
     fits = b.dtype == np.uint8 and (b.size, scales.size) == (math.prod(shape), N * shape[1])
     require(fits, "weights {} and scales {} do not fit {} by {} in blocks of {}", b, scales, K, N, block_size)
-    operands = [g.reshape(b, shape), scales, *filter(None, [zeros])]
-    (weights,) = g.host(bound(_block_weights, bits=bits, depth=K), operands, [(a.dtype, (K, N))])
+    codes, scales = _unpacked(g, g.reshape(b, shape), bits), g.reshape(scales, (*shape[:2], 1))
+    zeros = zeros and g.reshape(zeros, (N, -1))
+    if zeros and zeros.dtype == np.uint8:
+        zeros = g.slice(_unpacked(g, zeros, bits), {1: slice(shape[1])})
+    zeros = zeros or g.constant([[2 ** (bits - 1)]], np.uint8)
+    codes, scales, zeros = (g.transpose(x, (1, 2, 0)) for x in (codes, scales, g.reshape(zeros, (*zeros.shape, 1))))
+    if is_float(zeros.dtype):
+        weights = g.cast((g.cast(codes, FLOAT32) - g.cast(zeros, FLOAT32)) * g.cast(scales, FLOAT32), a.dtype)
+    else:
+        weights = dequantize(g, codes, scales, zeros)
+    weights = g.slice(g.reshape(weights, (-1, N)), {0: slice(K)})
     return a @ weights + bias if bias else a @ weights
 
 
@@ -198,14 +201,13 @@ def gather_block_quantized(
         scales = scales if scales.size == 1 else g.gather(scales, indices, picked)
         blocked += (indices.rank - 1) * (blocked > picked)
 
-    def fields(x: Value) -> Value:
-        return g.host(bound(unpacked, bits=bits), [x], [(x.dtype, (*x.shape[:-1], x.shape[-1] * 8 // bits))])[0]
-
     if data.dtype == np.uint8:
         require(bits in (2, 4, 8), "a byte cannot be split into numbers of {} bits", bits)
-        data = fields(data)
+        data = _unpacked(g, data, bits)
         zeros = (
-            g.slice(fields(zeros), {-1: slice(scales.shape[-1])}) if zeros else g.constant(2 ** (bits - 1), np.uint8)
+            g.slice(_unpacked(g, zeros, bits), {-1: slice(scales.shape[-1])})
+            if zeros
+            else g.constant(2 ** (bits - 1), np.uint8)
         )
     y = dequantize_linear(g, data, scales, zeros, axis=blocked, block_size=block_size or data.shape[blocked])
     return y if rows_first else g.gather(y, indices, picked)
