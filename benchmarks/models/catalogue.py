@@ -3,7 +3,8 @@
 `suite` holds the headline models at their usual sizes. `wide` checks that speed and accuracy carry over to other
 kinds of model, other exporters, and odd sizes and batches. `quantised` holds 8-bit forms of two suite models,
 and `float16` 16-bit ones. `tflite` and `tflite-wide` are to TFLite files what `suite` and `wide` are to ONNX files.
-`loops` has control flow. `untrained` is the suite with random weights, for machines with no network.
+`loops` has control flow, and `four-bits` weights that alone are quantised.
+`untrained` is the suite with random weights, for machines with no network.
 """
 
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from dataclasses import replace
 from benchmarks.models import decoding, feeds
 from benchmarks.models.loops import LOOPS
 from benchmarks.models.on_device import TFLITE, TFLITE_WIDE
-from benchmarks.models.sources import Download, Export, Halved, Packaged, StaticQuantisation
+from benchmarks.models.sources import Download, Export, FourBits, Halved, Packaged, StaticQuantisation
 from benchmarks.models.workload import Workload
 
 SUITE_TOLERANCE = 1e-4
@@ -147,6 +148,17 @@ QUANTISED = (
     ),
 )
 
+FOUR_BITS = tuple(
+    Workload(
+        f"feed-forward-level-{level}",
+        FourBits(Export("feed_forward", "TorchScript"), level),
+        feeds.features,
+        (1024,),
+        tolerance=tolerance,
+    )
+    for level, tolerance in ((0, SUITE_TOLERANCE), (4, 5e-2))
+)
+
 FLOAT16 = tuple(
     replace(model, name=f"{model.name}-float16", source=Halved(model), tolerance=5e-3) for model in (RESNET50, MINILM)
 )
@@ -157,6 +169,7 @@ GROUPS = {
     "wide": WIDE,
     "loops": LOOPS,
     "quantised": QUANTISED,
+    "four-bits": FOUR_BITS,
     "float16": FLOAT16,
     "tflite": TFLITE,
     "tflite-wide": TFLITE_WIDE,

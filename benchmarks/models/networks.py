@@ -27,6 +27,12 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
 
 
+def feed_forward() -> nn.Module:
+    """The bulk of a small language model's weights."""
+    layers = [(nn.Linear(1024, 4096, bias=False), nn.SiLU(), nn.Linear(4096, 1024, bias=False)) for _ in range(6)]
+    return nn.Sequential(*(module for layer in layers for module in (*layer, nn.LayerNorm(1024))))
+
+
 def timm_classifier(repo: str) -> nn.Module:
     return timm.create_model(f"hf-hub:{repo}", pretrained=True)
 

@@ -152,3 +152,23 @@ class Halved:
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
         onnx.save(convert_float_to_float16(onnx.load(self.original.path), keep_io_types=True), path)
+
+
+@dataclass(frozen=True)
+class FourBits:
+    """Another source's model with weights of four bits, in blocks of 32. At level 4, a peer rounds activations too."""
+
+    original: Export
+    accuracy_level: int
+    origin = "onnxruntime.quantization, MatMulNBits"
+
+    def write(self, workload: Workload, path: Path) -> None:
+        import onnx
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+        self.original.write(workload, path)
+        quantiser = MatMulNBitsQuantizer(
+            onnx.load(path), block_size=32, is_symmetric=True, accuracy_level=self.accuracy_level
+        )
+        quantiser.process()
+        onnx.save(quantiser.model.model, path)

@@ -244,7 +244,17 @@ NARROW = {
 def test_a_narrow_product_rounds_as_numpy_does(check, name, precision, monkeypatch):
     if "rows" not in name:  # whose squares leave the range of a float, so that their steps are a little larger
         monkeypatch.setitem(TOLERANCES, precision, 2e-4)
-    assert any(f"{precision} product" in step.kernel for step in check(NARROW[name], precision=precision))
+    steps = check(NARROW[name], precision=precision, algorithm="direct")
+    assert any(f"{precision} product" in step.kernel for step in steps)
+
+
+@pytest.mark.parametrize(("channels", "side", "kernel"), [(3, 9, "float32"), (32, 32, "Winograd"), (256, 3, "int16")])
+def test_int16_gives_way_where_float32_is_faster(check, channels, side, kernel):
+    def build(g):
+        return g.conv(g.input(1, side, side, channels), g.weights(3, 3, channels, 32))
+
+    (step,) = check(build, precision="int16")
+    assert kernel in step.kernel and ("int16" in step.kernel) == (kernel == "int16")
 
 
 @pytest.mark.parametrize(("direction", "count"), [("reverse", 1), ("bidirectional", 2)])

@@ -2,22 +2,19 @@
 
 from functools import partial
 
-from nnkit.backends.numba.ops import integer
+from nnkit.backends.numba.ops import integer, narrowing
 from nnkit.backends.numba.ops.direct import launch_product
 from nnkit.backends.numba.ops.formulas import bind, following
 from nnkit.backends.numba.ops.layers import launch_grid
-from nnkit.backends.numba.ops.operands import float_source, origins_in, window_in
+from nnkit.backends.numba.ops.operands import FEW_CHANNELS, float_source, origins_in, window_in
 from nnkit.backends.numba.ops.sparse import skipping_zeros
 from nnkit.backends.numba.ops.table import adjacent_columns, lowers
-from nnkit.backends.numba.ops.tiling import tiling_for
+from nnkit.backends.numba.ops.tiling import cost_beside_direct, tiling_for
 from nnkit.backends.numba.ops.unpacked import ByColumns
 from nnkit.backends.numba.ops.windows import is_depthwise, slide
 from nnkit.backends.numba.ops.winograd import exact_tiling, winograd
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.ir import Node, Shape, Value
-
-_FEW_CHANNELS = 8
-"""Up to this many channels are read from separate planes faster than they could be interleaved first."""
 
 
 def _has_one_output(node: Node) -> bool:
@@ -29,7 +26,7 @@ def _has_one_output(node: Node) -> bool:
     (*_, channels, outputs), attrs = node.inputs[1].shape, node.attrs
     if outputs != 1 or attrs.get("precision") != "float32" or attrs["algorithm"] == "winograd":
         return False
-    return min(channels, node.output.shape[-2]) >= _FEW_CHANNELS
+    return min(channels, node.output.shape[-2]) >= FEW_CHANNELS
 
 
 def _by_windows(schedule: Schedule, node: Node) -> str:
@@ -55,8 +52,8 @@ def _takes_strides(node: Node, value: Value, strides: Shape) -> bool:
         return False
     if _has_one_output(node) and value is node.output:
         return strides[-2] == 1
-    in_float32 = node.attrs.get("precision") == "float32" and is_direct(node)
-    if value is node.inputs[0] and value not in node.extras and value.shape[-1] <= _FEW_CHANNELS and in_float32:
+    in_float32 = node.op == "conv" and not narrowing.applies(node) and is_direct(node)
+    if value is node.inputs[0] and value not in node.extras and value.shape[-1] <= FEW_CHANNELS and in_float32:
         return True
     return adjacent_columns(node, value, strides) and min(strides) >= 0  # to Winograd, a negative offset is padding
 
@@ -76,4 +73,4 @@ def _conv(schedule: Schedule, node: Node) -> str:
     transformed = partial(winograd, schedule, node, tiling)
     if node.attrs["algorithm"] == "winograd":
         return transformed()
-    return skipping_zeros(schedule, node, transformed, tiling.relative_cost(*node.inputs[1].shape[-2:]))
+    return skipping_zeros(schedule, node, transformed, cost_beside_direct(node, tiling))

@@ -11,7 +11,7 @@ from nnkit.backends.numba.kernels.narrowing import Narrow, narrow
 from nnkit.backends.numba.ops.elementwise import launch_blocks
 from nnkit.backends.numba.ops.formulas import Expression, following
 from nnkit.backends.numba.ops.layers import Window
-from nnkit.backends.numba.ops.operands import Operands, depth_of, float_source, origins_in, window_in
+from nnkit.backends.numba.ops.operands import FEW_CHANNELS, Operands, depth_of, float_source, origins_in, window_in
 from nnkit.backends.numba.ops.panels import Panels, as_words, packed_constant
 from nnkit.backends.numba.schedule import Schedule
 from nnkit.backends.numba.views import View
@@ -31,6 +31,8 @@ def applies(node: Node) -> bool:
     """Other products stay in float32, which for them is faster as well as more exact."""
     w = node.inputs[1]
     if node.attrs["precision"] == "float32" or node.attrs.get("groups", 1) > 1 or not w.constant:
+        return False
+    if (node.attrs["precision"], node.attrs.get("algorithm")) == ("int16", "auto") and w.shape[-2] <= FEW_CHANNELS:
         return False
     is_one_matrix = w.size == depth_of(node) * w.shape[-1]
     return is_one_matrix and is_finite(w)

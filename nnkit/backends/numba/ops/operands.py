@@ -16,6 +16,9 @@ from nnkit.backends.numba.views import View
 from nnkit.ir import DType, Node, Shape
 from nnkit.ir.windows import Pads
 
+FEW_CHANNELS = 8
+"""Up to this many channels are read from separate planes faster than they could be interleaved or rounded first."""
+
 
 class Operands(NamedTuple):
     origins: View

@@ -15,6 +15,7 @@ import numpy as np
 
 from nnkit.backends.memory import dense_strides
 from nnkit.backends.numba.kernels.winograd import Form, Forms, blocks_of
+from nnkit.backends.numba.ops import narrowing
 from nnkit.backends.numba.ops.layers import CACHE_BUDGET
 from nnkit.ir import Array, Node, Shape
 from nnkit.ir.sizes import ceil_div, round_up
@@ -36,6 +37,9 @@ _MOST_GROWTH = 9
 
 _TRANSFORM = 22
 """The transforms cost about as much as this many more channels in each product."""
+
+_NARROW_TERM, _NARROWING = 0.65, 16
+"""In float32 multiply-adds: one in 16 bits, and gathering and rounding one input of a window."""
 
 
 class Axis(NamedTuple):
@@ -209,12 +213,21 @@ def _best(node: Node, forced: bool) -> Tiling | None:
     return _cheapest(plain, inputs, outputs // groups, groups, forced)
 
 
+def cost_beside_direct(node: Node, tiling: Tiling) -> float:
+    """Of a tiling in float32, as a share of the direct product's in the node's own precision."""
+    inputs, outputs = node.inputs[1].shape[-2:]
+    direct = _NARROW_TERM + _NARROWING / outputs if narrowing.applies(node) else 1
+    return tiling.relative_cost(inputs, outputs) / direct
+
+
 def tiling_for(node: Node) -> Tiling | None:
     """`None` if a float convolution is better, or only, computed directly."""
     algorithm = node.attrs["algorithm"]
-    if algorithm == "direct" or (algorithm == "auto" and node.attrs["precision"] != "float32"):
+    if algorithm == "direct" or (algorithm == "auto" and node.attrs["precision"] == "bfloat16"):
         return None
     best = _best(node, algorithm == "winograd")
+    if best and algorithm == "auto" and narrowing.applies(node) and cost_beside_direct(node, best) >= 1:
+        return None
     # A weight that is not finite would spread over its whole window.
     return best if best and is_finite(node.inputs[1]) else None
 

@@ -133,7 +133,7 @@ def _arithmetic(schedule: Schedule, node: Node, tiling: Tiling, panels: Panels) 
         bound = bind(shortened(output.formula), output.operands)
         return _Arithmetic(source, kernels.transform_integers, shorts, weights, bound)
     redo = _redo(schedule, node, tiling, panels, bound := output.bound)
-    if node.attrs["precision"] == "int16" and narrowing.applies(node):
+    if (node.attrs["precision"], node.attrs["algorithm"]) == ("int16", "winograd") and narrowing.applies(node):
         rounded, column_steps = _int16_weights(w, tiling, panels)
         return _Arithmetic(x, kernels.transform_input, shorts, rounded, bound, redo, column_steps)
     floats = Window((tiling.pieces, w.shape[-2]), (x.shape[-1] * 4, 4))
