@@ -95,8 +95,8 @@ class Progress:
     def __init__(self, loop: Loop, scope: Scope, limit: int | None = None, scanned: Mapping[str, Array] = {}) -> None:
         self.loop, self.scope, self.scanned = loop, scope, scanned
         self.turn, self.limit = 0, sys.maxsize if limit is None else limit
-        self.attempts = 0
-        """How often the runtime has tried to take many turns at once."""
+        self.attempts = self.hurried = 0
+        """How often the runtime has tried to take many turns at once, and how many it has taken so."""
         self._chunks: list[list[Array]] = [[] for _ in loop.collected]
 
     @property

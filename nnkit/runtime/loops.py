@@ -35,7 +35,7 @@ _MOST_FUTILE = 8
 """After so many traces in a row that served one turn or none, they are tried ever more rarely."""
 
 _FREE_ATTEMPTS, _TURNS_AN_ATTEMPT = 3, 16
-"""A change of plans wastes a turn, so a run may make a few, and then one in so many turns."""
+"""A change of plans wastes a turn, so a run may make a few, and then one for so many turns that were hurried."""
 
 _STACK_ROWS, _STACK_BYTES = 4096, 4 << 20
 """How far ahead room is made for what the turns collect."""
@@ -73,7 +73,7 @@ class Turns:
         self._echoes = {slot: value for slot, value in enumerate(inputs) if slot in slots}
         self._read = {value for value in inputs if value in turn.graph.uses}
         self._parts = [part for part in (self._before, self._turn) if part]
-        self.nbytes = max(sum(part.nbytes for part in self._parts), PART_PLAN_BYTES)
+        self.nbytes = sum(part.nbytes for part in self._parts)
 
     def take(self, progress: Progress, arguments: Mapping[str, Datum], record: Record) -> bool:
         """As many turns as keep to the assumptions and raise no error. Returns whether there was one."""
@@ -163,6 +163,14 @@ def _types(datum: Datum) -> Hashable:
     return None if datum is None else tuple(map(_types, datum))
 
 
+class Variants(NamedTuple):
+    """A loop's plans for one set of shapes. None is ever dropped alone, so that a run repeats bit for bit."""
+
+    plans: tuple[Turns, ...] = ()
+    is_closed: bool = False
+    """Whether to trace no more."""
+
+
 class Hurry:
     """Finds or makes the plans for one loop. Whichever turns it leaves are taken one by one, as any graph is run."""
 
@@ -177,41 +185,38 @@ class Hurry:
         if self._is_pinned or not self._lacks.isdisjoint(record.wanted):
             return
         stopped = None
-        while not progress.is_over and progress.attempts < _FREE_ATTEMPTS + progress.turn // _TURNS_AN_ATTEMPT:
+        while not progress.is_over and progress.attempts < _FREE_ATTEMPTS + progress.hurried // _TURNS_AN_ATTEMPT:
             progress.attempts += 1
             start = progress.turn
             if not (stopped := self._attempt(progress, record, stopped)):
                 return
+            progress.hurried += progress.turn - start
             if progress.turn > start + 1 or progress.is_over:
                 self._futile = 0
 
     def _attempt(self, progress: Progress, record: Record, stopped: Turns | None) -> Turns | None:
         """The plan that took some turns. The one that has just `stopped` would take no more."""
-        arguments, graph, plans = progress.arguments(), self._loop.graph, self._context.plans
+        arguments, graph, context = progress.arguments(), self._loop.graph, self._context
         key = self, *[_types(arguments[n]) for n in graph.inputs], *[signature(arguments[n]) for n in graph.captures]
-        variants: tuple[Turns, ...] | None = plans.get(key)
-        for variant in variants or ():
+        known: Variants = context.plans.get(key) or Variants()
+        for variant in known.plans:
             if variant is not stopped and variant.take(progress, arguments, record):
                 return variant
-        if variants == ():
+        if known.is_closed:
             return None
-        self._futile += 1
-        if self._futile > _MOST_FUTILE and self._futile.bit_count() > 1:
-            return None
-        with self._context.lock, collector_paused():
-            variants = variants or ()
+        with context.lock, collector_paused():
             try:
-                trace = self._trace(arguments)
+                trace = self._trace(arguments) if self._futile < _MOST_FUTILE or self._futile.bit_count() == 1 else None
             except Error:
                 return None
-            if len(variants) == _MOST_VARIANTS or not self._is_steady(trace):
-                plans.put(key, (), PART_PLAN_BYTES)
-                return None
-            assert self._context.backends
-            made = Turns(self._loop, trace, self._context.backends)
-        if not made.take(progress, arguments, record):
+            assert context.backends
+            made = Turns(self._loop, trace, context.backends) if trace and self._is_steady(trace) else None
+        if made and not made.take(progress, arguments, record):
             return None
-        plans.put(key, (*variants, made), sum(variant.nbytes for variant in (*variants, made)))
+        self._futile += 1
+        plans = (*known.plans, made) if made else known.plans
+        size = max(sum(plan.nbytes for plan in plans), PART_PLAN_BYTES)
+        context.plans.put(key, Variants(plans, not made or len(plans) == _MOST_VARIANTS), size)
         return made
 
     def _trace(self, arguments: Mapping[str, Datum]) -> Trace:

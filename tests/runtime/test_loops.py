@@ -160,6 +160,15 @@ def test_steady_turns_are_taken_together_and_leave_inputs_and_earlier_results_al
     np.testing.assert_equal((first, feeds, session.run(feeds)), (kept, FEEDS, kept))
 
 
+@pytest.mark.parametrize("name", UNSTEADY)
+def test_unsteady_turns_take_the_same_ways_in_every_run(name, hurried):
+    session = nnkit.compile(model_of(UNSTEADY[name]))
+    session.run(FEEDS)
+    first = hurried.copy()
+    session.run(FEEDS)
+    assert hurried == 2 * first and len(first) <= 4
+
+
 def test_what_all_turns_share_runs_once():
     session = nnkit.compile(
         model_of(loop([node("Exp", "start", "shared"), *CELL, node("Add", "t shared", "u")], rows="u"))
