@@ -69,7 +69,9 @@ def _projecting_ahead(graph: Graph, changing: Collection[Value]) -> Graph:
             picks_rows = index.size == 1 and axis < x.rank - 1 and x.shape[-1] == row.shape[-1]
             if picks_rows and x in shared and index in moving and w not in moving and w.rank == 2:
                 g.sources, g.pin = node.sources, node.pin
-                rows = g.emit("gather", g.emit("matmul", x, w, **node.attrs), index, axis=axis)
+                products = g.emit("matmul", x, w, **node.attrs)
+                g.sources, g.pin = pick.sources, pick.pin
+                rows = g.emit("gather", products, index, axis=axis)
                 node = node.but(op="reshape", inputs=(rows,), attrs={"shape": node.output.shape})
         g.nodes.append(node)
     return g.graph(graph.inputs, graph.outputs)

@@ -101,13 +101,14 @@ def stage_diagram(stages: Sequence[Stage], outputs: Iterable[str], after: str | 
     inputs: list[Box] = []
     ops: list[Box] = []
     named: dict[str, Box] = {}
+    results: dict[Value, Box] = {}
     removed = 0
     for stage in stages:
         names = [name for name, _ in stage.history]
         position = names.index(after) if after in names else len(names) - 1
         first, graph = stage.history[0][1], stage.history[position][1]
-        givers: dict[Value, Box] = {}
-        for value in graph.inputs:
+        givers = {value: results[value] for value in graph.inputs if value in results}  # what ran ahead of a loop
+        for value in [value for value in graph.inputs if value not in givers]:
             name = value.name or f"input {len(inputs)}"
             if name not in named:
                 inputs.append(Box("input", name, shape_text(value.shape), tensors=(name,) if value.name else ()))

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 import nnkit
 from nnkit.runtime import loops
+from nnkit.views.diagram import stage_diagram
 from tests.support import assert_close, body, make_model, node, onnxruntime_outputs, rand, require_opencl
 
 TURNS = 23
@@ -175,6 +176,14 @@ def test_what_all_turns_share_runs_once():
     )
     rows = [row for row in session.profile(FEEDS).to_records() if row["title"].startswith(("exp", "matmul"))]
     assert {row["node"]: row["calls"] for row in rows} == {"make_shared": 1, "make_a": 1, "make_b": TURNS}
+
+
+def test_what_ran_ahead_is_drawn_as_feeding_the_turn():
+    session = nnkit.compile(model_of(loop(CELL)))
+    session.run(FEEDS)
+    (pick,) = [box for box in stage_diagram(session.plan.stages, ()).ops if box.node.op == "gather"]
+    assert pick.node.sources == ("make_row",)
+    assert [box.node.sources for box in pick.reads if box.kind == "op"] == [("make_a",)]
 
 
 @pytest.mark.parametrize("name", STEADY | UNSTEADY)
