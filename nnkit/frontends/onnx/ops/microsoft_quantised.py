@@ -145,6 +145,11 @@ def _unpacked(g: Builder, x: Value, bits: int) -> Value:
     return g.host(bound(unpacked, bits=bits), [x], [(x.dtype, (*x.shape[:-1], x.shape[-1] * 8 // bits))])[0]
 
 
+def _zero_points(g: Builder, zeros: Value | None, bits: int, blocks: int) -> Value:
+    """Packed along the last axis, or by default in the middle of the range."""
+    return g.slice(_unpacked(g, zeros, bits), {-1: slice(blocks)}) if zeros else g.constant(2 ** (bits - 1), np.uint8)
+
+
 @onnx_op("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
     g: Builder,
@@ -169,9 +174,8 @@ def matmul_n_bits(
     require(fits, "weights {} and scales {} do not fit {} by {} in blocks of {}", b, scales, K, N, block_size)
     codes, scales = _unpacked(g, g.reshape(b, shape), bits), g.reshape(scales, (*shape[:2], 1))
     zeros = zeros and g.reshape(zeros, (N, -1))
-    if zeros and zeros.dtype == np.uint8:
-        zeros = g.slice(_unpacked(g, zeros, bits), {1: slice(shape[1])})
-    zeros = zeros or g.constant([[2 ** (bits - 1)]], np.uint8)
+    if not zeros or zeros.dtype == np.uint8:
+        zeros = g.with_rank(_zero_points(g, zeros, bits, shape[1]), 2)
     codes, scales, zeros = (g.transpose(x, (1, 2, 0)) for x in (codes, scales, g.reshape(zeros, (*zeros.shape, 1))))
     if is_float(zeros.dtype):
         weights = g.cast((g.cast(codes, FLOAT32) - g.cast(zeros, FLOAT32)) * g.cast(scales, FLOAT32), a.dtype)
@@ -203,11 +207,6 @@ def gather_block_quantized(
 
     if data.dtype == np.uint8:
         require(bits in (2, 4, 8), "a byte cannot be split into numbers of {} bits", bits)
-        data = _unpacked(g, data, bits)
-        zeros = (
-            g.slice(_unpacked(g, zeros, bits), {-1: slice(scales.shape[-1])})
-            if zeros
-            else g.constant(2 ** (bits - 1), np.uint8)
-        )
+        data, zeros = _unpacked(g, data, bits), _zero_points(g, zeros, bits, scales.shape[-1])
     y = dequantize_linear(g, data, scales, zeros, axis=blocked, block_size=block_size or data.shape[blocked])
     return y if rows_first else g.gather(y, indices, picked)
