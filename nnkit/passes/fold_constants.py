@@ -7,7 +7,7 @@ from nnkit.ir.evaluate import fold, worth_folding
 from nnkit.ir.rewrite import Pass, Rewriter, rewrite
 
 
-def _fold(g: Rewriter, node: Node) -> tuple[Value, ...] | None:
+def fold_node(g: Rewriter, node: Node) -> tuple[Value, ...] | None:
     if not node.outputs[0].size and len(node.outputs) == 1 and node.op not in ("host", "random"):
         return (Value.of(np.empty(node.output.shape, node.output.dtype)),)
     if not worth_folding(node):
@@ -19,7 +19,7 @@ def _fold(g: Rewriter, node: Node) -> tuple[Value, ...] | None:
 
 
 def _run(graph: Graph) -> Graph:
-    return rewrite(graph, _fold)
+    return rewrite(graph, fold_node)
 
 
 fold_constants = Pass("fold_constants", _run, "Computes ahead the nodes that read only constants.")

@@ -14,6 +14,7 @@ from nnkit.ir.primitives.integer import BYTES
 from nnkit.ir.quantisation import dequantize, integer_conv, integer_matmul, quantize
 from nnkit.ir.recorder import decompose
 from nnkit.ir.rewrite import Pass, Rewriter, in_turn, rewrite
+from nnkit.passes.fold_constants import fold_node
 from nnkit.passes.matching import as_scalar, scalar
 
 _MAX_DEPTH = 2**31 // 255**2
@@ -146,6 +147,7 @@ def _run(graph: Graph) -> Graph:
     ops = ("transpose", "reshape", "slice", "gather", "pad", "pool", "quantize", "conv", "matmul")
     return in_turn(
         graph,
+        lambda graph: rewrite(graph, fold_node, ("host", "reshape", "transpose", "slice")),  # unpacks weights
         lambda graph: rewrite(graph, _use_integers, ops),
         lambda graph: rewrite(graph, decompose, ("quantize", "dequantize")),
     )

@@ -137,3 +137,9 @@ def test_the_place_of_an_extreme_byte_follows_the_rule_for_ties(dtype, size, op,
 def test_the_extreme_of_bytes_runs_on_numba(op):
     session = check([node(op, "x axes", "y")], {"x": integers(np.int8, 3, 5, 7)}, {"axes": [0, 2]})
     assert {step.backend for step in session.plan.steps} == {"numba"}
+
+
+def test_dequantised_activations_are_left_for_the_passes_to_simplify_and_fuse():
+    nodes, feeds = [node("DequantizeLinear", "x s z", "y")], {"x": integers(np.int8, 9)}
+    session = check(nodes, feeds, {"s": np.float32(0.5), "z": np.int8(0)})
+    assert [step.title for step in session.plan.steps] == ["cast+mul"]

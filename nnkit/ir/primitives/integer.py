@@ -56,6 +56,9 @@ def _dequantize_type(q: Value, scale: Value, zero: Value) -> Type:
 def dequantize(g: Builder, q: Value, scale: Value, zero: Value) -> Value:
     """(q - zero) * scale, in the dtype of `scale`."""
     wide = FLOAT64 if scale.dtype == FLOAT64 else FLOAT32
+    if not (q.constant and scale.constant and zero.constant):
+        return g.cast((g.cast(q, wide) - g.cast(zero, wide)) * g.cast(scale, wide), scale.dtype)
+    # Weights take one formula, since the result of each op would be folded and kept.
     codes, step, middle = (cast(arg(place, value.dtype), wide) for place, value in enumerate((q, scale, zero)))
     return g.elementwise(cast(apply("mul", apply("sub", codes, middle), step), scale.dtype), q, scale, zero)
 
