@@ -37,7 +37,8 @@ def _reduce_op(name: str) -> Callable[[Reduction], Reduction]:
 
 def _plain(kind: str) -> Reduction:
     def reduction(g: Builder, x: Value, *, axes: Sequence[int]) -> Value:
-        return g.reduce(kind, x, axes)
+        # ONNX leaves the mean of nothing open. It is 0 in ONNX Runtime, which torch's empty bags rely on.
+        return g.reduce("sum" if kind == "mean" and not x.size else kind, x, axes)
 
     return reduction
 

@@ -75,7 +75,7 @@ def test_an_activation_is_accurate_in_every_element_far_from_zero(name, dtype):
         Op("EyeLike", rand(2, 4), k=-1, dtype=TensorProto.INT32),
         *[Op(name, abs(X), axes=[-1, 0], keepdims=0, opset=11) for name in REDUCTIONS],
         *[Op(name, abs(SCALAR)) for name in REDUCTIONS],
-        *[Op(name, EMPTY, [1]) for name in REDUCTIONS if name != "ReduceMean"],
+        *[Op(name, EMPTY, [1]) for name in REDUCTIONS],
         *[Op(name, INTS, [1]) for name in REDUCTIONS if "Log" not in name],
         Op("ReduceSum", X, [], noop_with_empty_axes=1),
         Op("ReduceLogSumExp", [[1e3, 1e3], [-1e3, -1e3], [-INF, 0]], [1]),
