@@ -64,9 +64,9 @@ class Loop:
         return Loop(replace(graph, inputs=inputs), changing, **more)  # type: ignore[arg-type]
 
     @cached_property
-    def left_out(self) -> Sequence[SourceNode]:
-        """Of `steady`."""
-        return [*(append.node for append in self.appends), *(old for old, new in self.substitutes.items() if not new)]
+    def hidden(self) -> Sequence[SourceNode]:
+        """The nodes that the substitutes leave out, or may run in turns that should not have them."""
+        return [node for old, new in self.substitutes.items() for node in old.walk() if node is not old or not new]
 
     @cached_property
     def steady(self) -> Loop:
@@ -74,10 +74,10 @@ class Loop:
         graph, grown = self.graph, {append.node.inputs[0] for append in self.appends}
         carried = {name: output for name, output in self.carried.items() if name not in grown}
         collected = (*self.collected, *(append.node.inputs[1] for append in self.appends))
-        nodes = tuple(self.substitutes.get(node) or node for node in graph.nodes if node not in self.left_out)
+        graph = graph.with_substitutes({**self.substitutes, **{append.node: None for append in self.appends}})
         outputs = (*carried.values(), *collected, *filter(None, [self.flag]))
         inputs = tuple(name for name in graph.inputs if name not in grown)
-        graph = replace(graph, inputs=inputs, nodes=nodes, outputs=outputs)
+        graph = replace(graph, inputs=inputs, outputs=outputs)
         return Loop(graph, carried, collected, self.counter, self.flag)
 
 
@@ -124,12 +124,18 @@ class Progress:
             name = append.node.inputs[0]
             self.scope[name] = append.extended(self.scope[name], rows)
 
+    def fork(self) -> Progress:
+        """One that goes on from here by itself."""
+        other = Progress(self.loop, dict(self.scope), self.limit, self.scanned)
+        other.turn = self.turn
+        return other
+
     def finish(self, body: Body) -> None:
         """Takes all the turns: many at a time where the runtime can, and else one by one."""
         g, loop = body.builder, self.loop
         while True:
             if body.hurry:
-                body.hurry(self)
+                body.hurry(self, body)
             if self.is_over:
                 return
             results = dict(zip(loop.graph.outputs, body.run(loop.graph, self.arguments())))

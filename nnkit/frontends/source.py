@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ type Datum = Value | list[Datum] | None
 type Scope = MutableMapping[str, Datum]
 type Call = Callable[[SourceGraph, Scope], list[Datum]]
 """Records or runs a subgraph, given its inputs and what it captures."""
-type Hurry = Callable[[Progress], None]
+type Hurry = Callable[[Progress, Body], None]
 """Takes any number of a loop's next turns, faster than one call for each would."""
 
 
@@ -66,6 +66,12 @@ class SourceNode:
         """Those round it, outermost first. TFLite names a fused op by all its parts, with semicolons between them."""
         parts = self.module.split(".") if self.module else self.name.partition(";")[0].split("/")[:-1]
         return tuple(filter(None, parts))
+
+    def walk(self) -> Iterator[SourceNode]:
+        """Itself, and the nodes of its subgraphs."""
+        yield self
+        for graph in self.subgraphs.values():
+            yield from graph.walk()
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op_type})'
@@ -132,9 +138,11 @@ class SourceGraph:
     def walk(self) -> Iterator[SourceNode]:
         """Every node, those of subgraphs included."""
         for node in self.nodes:
-            yield node
-            for graph in node.subgraphs.values():
-                yield from graph.walk()
+            yield from node.walk()
+
+    def with_substitutes(self, substitutes: Mapping[SourceNode, SourceNode | None]) -> SourceGraph:
+        """`None` leaves a node out."""
+        return replace(self, nodes=tuple(filter(None, [substitutes.get(node, node) for node in self.nodes])))
 
 
 @dataclass(frozen=True)

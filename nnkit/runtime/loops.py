@@ -6,6 +6,7 @@ that breaks the plan's assumptions is thrown away, and another plan takes over f
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +18,7 @@ from nnkit.compiler.trace import Trace, contents, signature
 from nnkit.compiler.turns import hoist
 from nnkit.errors import Error, InputError, ModelError
 from nnkit.frontends.loops import Loop, Progress
-from nnkit.frontends.source import Datum, leaves, map_leaves
+from nnkit.frontends.source import Body, Datum, leaves, map_leaves
 from nnkit.ir import Array, Value
 from nnkit.ir.collector import collector_paused
 from nnkit.runtime.executor import dense
@@ -177,13 +178,23 @@ class Hurry:
     def __init__(self, loop: Loop, context: Context) -> None:
         self._loop, self._context = loop.steady, context
         self._stretch = Stretch.turn(self._loop.graph)
-        self._lacks = {name for node in loop.left_out for name in node.outputs}
-        self._is_pinned = any(context.directives.of(node)[0] for node in loop.left_out)
+        appends = [append.node for append in loop.appends]
+        self._grown, self._hidden = ({name for n in nodes for name in n.outputs} for nodes in (appends, loop.hidden))
+        self._is_pinned = any(context.directives.of(node)[0] for node in (*appends, *loop.hidden))
         self._futile = 0
 
-    def __call__(self, progress: Progress, record: Record) -> None:
-        if self._is_pinned or not self._lacks.isdisjoint(record.wanted):
+    def __call__(self, progress: Progress, body: Body, record: Record) -> None:
+        if self._is_pinned or not self._grown.isdisjoint(record.wanted):
             return
+        if self._hidden.isdisjoint(record.wanted):
+            return self._take(progress, record)
+        # Substitutes may round differently, so they give the result, and the turns as written are only looked at.
+        written = progress.fork()
+        self._take(progress, Record())
+        if progress.turn > written.turn:
+            written.finish(replace(body, hurry=None))
+
+    def _take(self, progress: Progress, record: Record) -> None:
         stopped = None
         while not progress.is_over and progress.attempts < _FREE_ATTEMPTS + progress.hurried // _TURNS_AN_ATTEMPT:
             progress.attempts += 1
@@ -205,12 +216,12 @@ class Hurry:
         if known.is_closed:
             return None
         with context.lock, collector_paused():
+            assert context.backends
             try:
                 trace = self._trace(arguments) if self._futile < _MOST_FUTILE or self._futile.bit_count() == 1 else None
-            except Error:
+                made = Turns(self._loop, trace, context.backends) if trace and self._is_steady(trace) else None
+            except Error:  # the turn as written may not meet it
                 return None
-            assert context.backends
-            made = Turns(self._loop, trace, context.backends) if trace and self._is_steady(trace) else None
         if made and not made.take(progress, arguments, record):
             return None
         self._futile += 1
@@ -235,5 +246,5 @@ class Hurry:
             all(_types(trace.incoming[name]) == _types(results[output]) for name, output in loop.carried.items())
             and all(isinstance(results[name], Value) for name in loop.collected)
             and (not loop.flag or getattr(results[loop.flag], "size", 0) == 1)
-            and (not trace.assumed or "random" not in graph.ops)
+            and (not (trace.assumed or self._hidden) or "random" not in graph.ops)
         )

@@ -24,7 +24,7 @@ from nnkit.compiler.trace import Folds, Trace, signature
 from nnkit.config import Config
 from nnkit.errors import Error
 from nnkit.frontends.loops import Loop, Progress
-from nnkit.frontends.source import Datum, Scope, SourceGraph, SourceNode, build, map_leaves
+from nnkit.frontends.source import Body, Datum, Scope, SourceGraph, SourceNode, build, map_leaves
 from nnkit.ir import Value
 from nnkit.ir.builder import Draws
 from nnkit.ir.collector import collector_paused
@@ -278,10 +278,11 @@ class Runner:
             arguments.update({name: map_leaves(computed, arguments[name]) for name in graph.inputs})
             return self._inner[graph].run(arguments, record)
 
-        def hurry(progress: Progress) -> None:
+        def hurry(progress: Progress, body: Body) -> None:
             if context.backends:
                 loop = progress.loop
-                (self._hurries.get(loop) or self._hurries.setdefault(loop, Hurry(loop, context)))(progress, record)
+                hurried = self._hurries.get(loop) or self._hurries.setdefault(loop, Hurry(loop, context))
+                hurried(progress, body, record)
 
         scope.update(stretch.initializers)
         with Interpreter(context.dispatch, record) as g:

@@ -134,6 +134,9 @@ _OPS: Table = {
     ),
     "top_k": lambda g: g.emit_many("top_k", g.hard(), k=9, largest=True),
     "running": lambda g: g.emit("running", g.input(3, 7, 19), kind="sum", axis=1, exclusive=True, reverse=True),
+    "reduce_span": lambda g: g.emit(
+        "reduce_span", g.input(9, 19), g.whole(1, low=-2, high=4), g.whole(1, low=5, high=12), kind="sum"
+    ),
     "recurrent": _recurrent,
     "quantize": lambda g: g.emit("quantize", g.input(5, 19), *_scales(g)),
     "dequantize": lambda g: g.emit("dequantize", g.input(5, 19, dtype=np.int8), *_scales(g)),

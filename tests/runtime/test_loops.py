@@ -25,6 +25,7 @@ CONSTANTS = {
 STEP = [node("MatMul", "row w", "a"), node("MatMul", "s w", "b"), node("Add", "a b", "c"), node("Tanh", "c", "t")]
 CELL = [node("Gather", "x i", "row"), *STEP]
 WINDOW = [node("Unsqueeze", "i zeros", "from"), node("Add", "from ones", "to")]
+GROWING = [*WINDOW, node("Slice", "x zeros to zeros", "cut")]
 
 
 def loop(nodes, state="s", following="t", initial="start", rows="t", flag="go"):
@@ -81,14 +82,7 @@ STEADY = {
     "a growing tensor": loop([*CELL, node("Concat", "kept t", "more", axis=-1)], "s kept", "t more", "start start"),
     "a growing sequence": appending(),
     "rows written in place": writing(),
-}
-UNSTEADY = {
-    "a branch that keeps changing": loop(
-        [*CELL, node("Mod", "i two", "rest"), node("Equal", "rest one", "odd"), branch("odd")], following="u"
-    ),
-    "a slice that grows": loop(
-        [*WINDOW, node("Slice", "x zeros to zeros", "cut"), node("ReduceMean", "cut zeros", "row", keepdims=0), *STEP]
-    ),
+    "a slice that grows": loop([*GROWING, node("ReduceMean", "cut zeros", "row", keepdims=0), *STEP]),
     "a slice that runs off the end": loop(
         [
             *WINDOW,
@@ -97,6 +91,14 @@ UNSTEADY = {
             node("ReduceMax", "cut zeros", "row", keepdims=0),
             *STEP,
         ]
+    ),
+}
+UNSTEADY = {
+    "a branch that keeps changing": loop(
+        [*CELL, node("Mod", "i two", "rest"), node("Equal", "rest one", "odd"), branch("odd")], following="u"
+    ),
+    "a slice that grows and is weighed": loop(
+        [*GROWING, node("Softmax", "cut", "share", axis=0), node("ReduceMax", "share zeros", "row", keepdims=0), *STEP]
     ),
     "state that grows and is read": loop(
         [

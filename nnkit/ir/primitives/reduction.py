@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnkit.ir.dtypes import FLOAT32, FLOAT64, Array, extremes, is_float, is_integer, widened
+from nnkit.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, extremes, is_float, is_integer, widened
 from nnkit.ir.graph import Value
 from nnkit.ir.primitive import Type, primitive, require
 
@@ -29,6 +29,18 @@ def reduce(x: Array, *, kind: str, axes: tuple[int, ...]) -> Array:
         innermost = axes == (x.ndim - 1,) and x.flags.c_contiguous
         result = x.sum(axes, FLOAT64 if x.dtype == FLOAT32 and not innermost else None, keepdims=True)
     return np.asarray(result / math.prod(x.shape[axis] for axis in axes) if kind == "mean" else result)
+
+
+def _span_type(x: Value, start: Value, end: Value, *, kind: str) -> Type:
+    fits = x.rank and all((bound.dtype, bound.size) == (INT64, 1) for bound in (start, end))
+    require(fits and kind in ("sum", "max", "min"), "there is no {} of {} from {} to {}", kind, x, start, end)
+    return x.dtype, (1, *x.shape[1:])
+
+
+@primitive(_span_type)
+def reduce_span(x: Array, start: Array, end: Array, *, kind: str) -> Array:
+    """Of the rows that exist from `start` up to `end`."""
+    return reduce(x[max(start.item(), 0) : max(end.item(), 0)], kind=kind, axes=(0,))
 
 
 _RUNNING: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "log_sum_exp": np.logaddexp}

@@ -10,7 +10,7 @@ from nnkit.backends.numba.kernels.indexing import Indexed, gather, scatter
 from nnkit.backends.numba.kernels.maths import DTYPES
 from nnkit.backends.numba.kernels.ranking import TopK, top_k
 from nnkit.backends.numba.kernels.resampling import Resample, ResampleAlong, resample, resample_along
-from nnkit.backends.numba.kernels.running import Running, running
+from nnkit.backends.numba.kernels.running import Running, Span, reduce_span, running
 from nnkit.backends.numba.kernels.suppression import Suppress, suppress
 from nnkit.backends.numba.ops.elementwise import as_bits, cannot_copy, copy, launch_blocks
 from nnkit.backends.numba.ops.formulas import bits
@@ -22,6 +22,9 @@ from nnkit.ir.sizes import ceil_div
 
 _WORTH_SORTING_OUT = 64
 """Threads that share a scatter guess wrong at every other index, which only rows this long make up for."""
+
+_USUAL_SPAN = 32
+"""A guess at its rows, which only a run knows."""
 
 
 def _round_axis(node: Node) -> tuple[int, int, int]:
@@ -106,6 +109,18 @@ def _running(schedule: Schedule, node: Node) -> str:
     )
     launch_blocks(schedule, kernel, outer, inner, 4 * outer * size * ceil_div(inner, schedule.target.lanes), unit=16)
     return f"{outer * inner} walks of {size}"
+
+
+@lowers("reduce_span", strides=only_dense)
+def _reduce_span(schedule: Schedule, node: Node) -> str:
+    (source, start, end, target), inner = (
+        (schedule.view(x).address for x in (*node.inputs, node.output)),
+        node.output.size,
+    )
+    record = Span(source, start, end, target, node.inputs[0].shape[0], inner * 4)
+    cycles = _USUAL_SPAN * ceil_div(inner, schedule.target.lanes)
+    launch_blocks(schedule, microkernel(reduce_span, record, kind=node.attrs["kind"]), 1, inner, cycles, unit=16)
+    return f"rows of {inner} between two bounds"
 
 
 def _refuses_top_k(node: Node) -> str | None:

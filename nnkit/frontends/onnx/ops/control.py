@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nnkit.frontends.loops import Append, Loop, Progress, is_true, loop_of
+from nnkit.frontends.onnx.spans import span_substitutes
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.frontends.source import Body, Datum, SourceGraph
 from nnkit.ir import Array, Builder, Value
@@ -53,7 +54,8 @@ def loop(
     def describe(graph: SourceGraph) -> Loop:
         carried = _carried(graph, names)
         flag, rows = graph.outputs[0] if condition else "", graph.outputs[len(names) :]
-        return Loop.of(graph, carried, collected=rows, counter=counter, flag=flag, appends=[*_appends(graph, carried)])
+        steadying = {"appends": [*_appends(graph, carried)], "substitutes": span_substitutes(graph)}
+        return Loop.of(graph, carried, collected=rows, counter=counter, flag=flag, **steadying)
 
     turns = 0 if condition and not is_true(g, condition) else g.item(limit) if limit else None
     (_, *state), stacks = _results(body, Progress(loop_of(body, describe), scope, turns), names)

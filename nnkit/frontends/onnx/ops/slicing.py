@@ -37,11 +37,15 @@ def slice_1(
     return g.slice(x, cuts)
 
 
+def within(g: Builder, bounds: Value, sizes: Sequence[int]) -> Value:
+    """The bounds of slices, one for each size, counted from the start and kept inside the axes."""
+    bounds, ends = g.cast(g.reshape(bounds, [len(sizes)]), INT64), g.constant(sizes, INT64)
+    return g.clip(g.where(bounds < 0, bounds + ends, bounds), 0, ends)
+
+
 def moving_slice(g: Builder, x: Value, starts: Value, ends: Value, axes: Sequence[int], steps: Sequence[int]) -> Value:
     """Python's slicing with positive steps. It reads only the lengths, so one graph serves all turns of a loop."""
-    sizes = g.constant([x.shape[axis] for axis in axes], INT64)
-    bounds = [g.cast(g.reshape(bound, [len(axes)]), INT64) for bound in (starts, ends)]
-    starts, ends = (g.clip(g.where(bound < 0, bound + sizes, bound), 0, sizes) for bound in bounds)
+    starts, ends = (within(g, bounds, [x.shape[axis] for axis in axes]) for bounds in (starts, ends))
     for place, (axis, step, length) in enumerate(zip(axes, steps, g.ints(g.map("max", ends - starts, 0)))):
         if length == x.shape[axis] or not length:
             x = g.slice(x, {axis: slice(0, length, step)})
