@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.frontends.onnx.ops.searching import is_peak
 from nnkit.frontends.onnx.sliding import Sliding, transposed
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
-from nnkit.ir.dtypes import FLOAT32, INT64, accumulator, is_float
+from nnkit.ir.dtypes import FLOAT32, INT64, accumulator
 from nnkit.ir.limits import counting
 from nnkit.ir.primitive import require, with_size
 
@@ -41,8 +42,7 @@ def _places_of_largest(g: Builder, x: Value, largest: Value, sliding: Sliding) -
     if places.shape[-1] == 1:  # torch exports such a pooling to find where each plane starts
         return Value.of(places[..., 0])
     seen = g.gather(g.reshape(g.move_axis(x, 1, -1), (x.shape[0], area, x.shape[1])), Value.of(places), 1)
-    found = g.map("eq", seen, g.reshape(g.move_axis(largest, 1, -1), with_size(seen.shape, seen.rank - 2, 1)))
-    found = found | g.map("isnan", seen) if is_float(x.dtype) else found
+    found = is_peak(g, seen, g.reshape(g.move_axis(largest, 1, -1), with_size(seen.shape, seen.rank - 2, 1)))
     numbers = g.constant(np.where(places < 0, area, places)[..., None], FLOAT32 if area <= 2**24 else INT64)
     return g.move_axis(g.cast(g.reduce("min", g.where(found, numbers, area), [-2], keep=False), INT64), -1, 1)
 

@@ -12,15 +12,19 @@ from nnkit.ir.primitive import require
 from nnkit.ir.sizes import power_of_two
 
 
+def is_peak(g: Builder, x: Value, peak: Value) -> Value:
+    """A NaN beats every number, as in numpy."""
+    return g.map("eq", x, peak) | g.map("isnan", x) if is_float(x.dtype) else g.map("eq", x, peak)
+
+
 def position_of(g: Builder, kind: str, x: Value, axis: int, *, keep: bool = False, last: bool = False) -> Value:
-    """Where along an axis the "max" or "min" first or last is. A NaN beats every number, as in numpy."""
+    """Where along an axis the "max" or "min" first or last is."""
     axis = g.axis(axis, x.rank)
     size = x.shape[axis]
     require(size, "axis {} of {} is empty", axis, x)
     if is_integer(x.dtype) and size << 8 * x.dtype.itemsize <= 2**23:
         return g.cast(_position_by_key(g, kind, x, axis, keep=keep, last=last), INT64)
-    found = g.map("eq", x, g.reduce(kind, x, [axis]))
-    found = found | g.map("isnan", x) if is_float(x.dtype) else found
+    found = is_peak(g, x, g.reduce(kind, x, [axis]))
     # Backends are at their fastest on float32, which counts exactly up to 2**24.
     places = g.where(found, iota(size, axis, x.rank, FLOAT32 if size <= 2**24 else INT64), 0 if last else size)
     return g.cast(g.reduce("max" if last else "min", places, [axis], keep=keep), INT64)

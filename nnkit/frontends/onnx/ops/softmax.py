@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nnkit.frontends.onnx.attributes import check_choice
+from nnkit.frontends.onnx.ops.searching import is_peak
 from nnkit.frontends.onnx.table import onnx_op
 from nnkit.ir import Builder, Value
 from nnkit.ir.dtypes import INT32, INT64, accumulator
@@ -28,7 +29,7 @@ def hardmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
     axis = g.axis(axis, x.rank)
     size = x.shape[axis]
     places = g.constant(counting(size).reshape(size, *[1] * (x.rank - axis - 1)), INT32)
-    largest = g.map("eq", x, g.reduce("max", x, [axis])) | g.map("isnan", x)
+    largest = is_peak(g, x, g.reduce("max", x, [axis]))
     return g.cast(g.map("eq", places, g.reduce("min", g.where(largest, places, size), [axis])), x.dtype)
 
 
