@@ -125,4 +125,4 @@ class Binding:
         self.faults[...] = 0
         if self.fault_transfer:
             cl.enqueue_copy(queue, self.fault_transfer.buffer, self.faults)
-        raise blame(node, index_error(index, node.inputs[0].shape[node.attrs["axis"]]))
+        raise blame(node, index_error(index, node.inputs[0].shape[node.attrs.get("axis", 0)]))

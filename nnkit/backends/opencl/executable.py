@@ -34,9 +34,9 @@ _FAULT_BYTES = 16
 
 
 def _may_fault(node: Node) -> bool:
-    if node.op != "gather" or not node.output.size:
+    if node.op not in ("gather", "scatter") or not node.output.size:
         return False
-    indices, size = node.inputs[1], node.inputs[0].shape[node.attrs["axis"]]
+    indices, size = node.inputs[1], node.inputs[0].shape[node.attrs.get("axis", 0)]
     return not (indices.constant and -size <= int(indices.data.min()) and int(indices.data.max()) < size)
 
 

@@ -102,3 +102,30 @@ def test_inputs_outputs_and_faults_cross_the_border(mailbox, monkeypatch):
         outputs = session.run(feeds, fetch=fetch)
         assert np.array_equal(outputs["y"], rand(5, 7)[[2, -1, 0]]) and np.array_equal(outputs["z"], -feeds["x"])
     assert set(session.profile(feeds, runs=1).by("op")) == {"transfer", "gather", "elementwise"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [((5, 43, 37), 0, np.float32), ((5, 43, 37), 1, np.int64), ((3, 9001), 1, np.float32), ((1,), 0, np.float16)],
+)
+@pytest.mark.parametrize(("exclusive", "reverse"), [(False, False), (True, True)])
+def test_running_sums(check, shape, axis, dtype, exclusive, reverse):
+    attrs = {"kind": "sum", "axis": axis, "exclusive": exclusive, "reverse": reverse}
+    assert "running" in check(lambda g: g.emit("running", g.input(*shape, dtype=dtype), **attrs))
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((300,), np.int64), ((7, 3, 8), np.float32), ((500, 5), np.bool_)])
+def test_of_repeated_indices_a_scatter_keeps_the_last(check, shape, dtype):
+    def build(g):
+        indices = g.whole(403, low=-shape[0], high=shape[0], dtype=np.int32)
+        return g.emit(
+            "scatter", g.input(*shape, dtype=dtype), indices, g.input(403, *shape[1:], dtype=dtype), kind="set"
+        )
+
+    assert "scatter" in check(build)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int64])
+@pytest.mark.parametrize(("k", "largest"), [(1, True), (67, False)])
+def test_top_k_keeps_ties_in_order(check, dtype, k, largest):
+    assert "top_k" in check(lambda g: g.emit_many("top_k", g.hard(dtype), k=k, largest=largest))

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nnkit.backends.base import Refusal
 from nnkit.backends.opencl.discovery import Specs
-from nnkit.backends.opencl.kernels import attention, convolution, maps, product, recurrent, rows, window, winograd
+from nnkit.backends.opencl.kernels import (
+    attention,
+    convolution,
+    maps,
+    product,
+    recurrent,
+    rows,
+    walks,
+    window,
+    winograd,
+)
 from nnkit.backends.opencl.kernels.formulas import C_TYPES, spellings
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel
 from nnkit.ir import Node
@@ -37,6 +47,7 @@ _GENERATORS: Mapping[str, Callable[[Job], Iterator[Kernel]]] = {
     "concat": maps.concat,
     "pad": maps.pad,
     "gather": maps.gather,
+    "scatter": maps.scatter,
     "resample": maps.resample,
     "matmul": product.matmul,
     "integer_matmul": product.matmul,
@@ -46,6 +57,8 @@ _GENERATORS: Mapping[str, Callable[[Job], Iterator[Kernel]]] = {
     "reduce": rows.reduce,
     "softmax": rows.softmax,
     "normalize": rows.normalize,
+    "running": walks.running,
+    "top_k": walks.top_k,
     "attention": attention.attention,
     "recurrent": recurrent.recurrent,
 }
@@ -86,12 +99,16 @@ def refusal(node: Node, specs: Specs) -> Refusal | None:
 
 def _refusal_of_op(node: Node, specs: Specs) -> Refusal | None:
     op, dtype, kind = node.op, node.inputs[0].dtype, node.attrs.get("kind")
-    if node.epilogue and op in ("elementwise", "concat", "recurrent"):
+    if node.epilogue and op in ("elementwise", "concat", "recurrent", "top_k"):
         return Refusal(f"its {op} takes no epilogue")
     if op in (*WEIGHTED, "attention", "recurrent") and dtype != FLOAT32 and (dtype != FLOAT16 or op == "recurrent"):
         return Refusal(f"it has no {op} of {dtype}")
     if op.startswith("integer_") and dtype not in BYTES:
         return Refusal(f"it has no {op} of {dtype}")
+    if (op == "scatter" and kind != "set") or (op == "running" and kind != "sum"):
+        return Refusal(f"its {op} has no {kind}")
+    if op == "top_k" and node.inputs[0].shape[1] > walks.LONGEST_RANKED:
+        return Refusal(f"its top_k takes rows of at most {walks.LONGEST_RANKED:,}")
     needs_floats = op in ("softmax", "normalize") or kind == "mean"
     if (needs_floats and not is_float(dtype)) or (dtype == BOOL and kind in ("sum", "prod")):
         return Refusal(f"it has no {kind or op} of {dtype}")

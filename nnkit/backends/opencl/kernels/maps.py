@@ -9,6 +9,7 @@ from nnkit.backends.memory import Location, dense_strides
 from nnkit.backends.opencl.kernels.formulas import number, spell
 from nnkit.backends.opencl.kernels.kernel import Job, Kernel, Result, fill
 from nnkit.backends.opencl.kernels.tensor import Tensor, coordinate, widest
+from nnkit.ir.dtypes import INT32
 
 
 def _map(job: Job, kind: str, result: Result, width: int, compute: str, *inputs: Tensor) -> Kernel:
@@ -92,27 +93,39 @@ def _picking(x: Tensor, result: Result, axis: int, picks: int) -> tuple[int, str
     return 1 if axis == x.axes[-1] else result.width(x), place, offset
 
 
-_GATHER = """
+_CHECKED = """
     long index[1];
     $read_index
     const bool valid = index[0] >= $least && index[0] < $size;
     if (!valid) $fault[0] = 1, $fault[1] = index[0];
-    { const long wanted = index[0], index = wanted < 0 ? wanted + $size : wanted; $read }
+    { const long wanted = index[0], index = wanted < 0 ? wanted + $size : wanted; $use }
 """
+
+
+def _checked(job: Job, indices: Tensor, place: str, size: int, use: str) -> str:
+    """Statements that read one of the indices. `use` sees it as `index`, and whether it is `valid`."""
+    read, least = indices.load("index", indices.offset([(place, indices.axes)])), -size * (indices.stored.kind == "i")
+    return fill(_CHECKED, read_index=read, least=least, size=size, fault=job.fault.name, use=use)
 
 
 def gather(job: Job) -> Iterator[Kernel]:
     (x, indices), axis = job.operands, job.node.attrs["axis"]
     width, place, offset = _picking(x, job.result, axis, math.prod(indices.shape))
-    compute = fill(
-        _GATHER,
-        read_index=indices.load("index", indices.offset([(place, indices.axes)])),
-        least=-x.shape[axis] if indices.stored.kind == "i" else 0,
-        size=x.shape[axis],
-        fault=job.fault.name,
-        read=x.load("value", offset, width, "valid"),
-    )
+    compute = _checked(job, indices, place, x.shape[axis], x.load("value", offset, width, "valid"))
     yield _map(job, "gather", job.result, width, compute, x, indices, job.fault)
+
+
+def scatter(job: Job) -> Iterator[Kernel]:
+    """Each row first learns the last update that names it, so that the result does not depend on who runs first."""
+    (x, indices, updates), rows = job.operands, job.operands[0].shape[0]
+    last = job.scratch((rows,), INT32)
+    yield job.for_each("clear", rows, f"{last.name}[item] = -1;", last)
+    claim = _checked(job, indices, "item", rows, f"if (valid) atomic_max({last.name} + index, item);")
+    yield job.for_each("claim", indices.shape[0], claim, indices, last, job.fault)
+    width, row, offset = _picking(updates, job.result, 0, rows)
+    new, old = updates.load("value", offset, width), x.load("value", x.offset([("first", x.axes)]), width)
+    compute = f"const int index = {last.name}[{row}];\nif (index >= 0) {{ {new} }} else {{ {old} }}"
+    yield _map(job, "scatter", job.result, width, compute, x, updates, last)
 
 
 _RESAMPLE = """
