@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from nnkit.backends.numba.codegen.closures import Field, call, word
+from nnkit.backends.numba.codegen.closures import Field, call, set_word, word
+
+NOTES = 64
+"""Bytes of scratch for the tile's tap (two words) and pass (four), and for whether the operands are tame."""
+_TAME = 6
 
 
 class Attention(NamedTuple):
@@ -12,6 +16,11 @@ class Attention(NamedTuple):
     score: Field
     softmax: Field
     mix: Field
+    visible: Field
+    """0 unless the keys that the mask hides may be left out. `mix` then takes its tap from the scratch."""
+    check_queries: Field
+    check_keys: Field
+    check_values: Field
     queries: Field
     query_rows: Field
     keys: Field
@@ -56,10 +65,30 @@ def attention(p: Attention, task: int, scratch: int) -> None:
         values = packed
 
     stop = min((block + 1) * p.height, p.length)
+    start, end, is_checked = 0, p.key_count, False
     for query in range(block * p.height, stop, p.chunk):
         row, count = head * p.length + query, min(p.chunk, stop - query)
-        for panel in range((p.key_count + p.key_width - 1) // p.key_width):
-            call(p.score, panel, p.queries, p.query_rows + row * 8, count, keys, scores, p.score_rows, row, rest)
-        call(p.softmax, scores, row, count)
+        if p.visible:
+            call(p.visible, row, count, rest)
+            start, end = word(rest, 0), word(rest, 1)
+            if end - start < p.key_count and not is_checked:
+                is_checked, flag = True, rest + 8 * _TAME
+                set_word(rest, _TAME, 1)
+                call(p.check_queries, p.queries, row, stop - query, flag)
+                call(p.check_keys, p.keys + word(p.key_heads, head), 0, p.key_count, flag)
+                call(p.check_values, p.values + word(p.value_heads, head), 0, p.key_count, flag)
+            if is_checked and not word(rest, _TAME):
+                start, end = 0, p.key_count
+            set_word(rest, 0, 4 * start)
+            set_word(rest, 1, 4 * (end - start))
+            set_word(rest, 2, 0)
+            set_word(rest, 3, 4 * start * p.value_width)
+            set_word(rest, 4, 16)
+            set_word(rest, 5, 4 * end * p.value_width)
+        for panel in range(start // p.key_width, (end + p.key_width - 1) // p.key_width):
+            call(
+                p.score, panel, p.queries, p.query_rows + row * 8, count, keys, scores, p.score_rows, row, rest + NOTES
+            )
+        call(p.softmax, scores, row, count, start, end)
         for panel in range((p.value_depth + p.value_width - 1) // p.value_width):
             call(p.mix, panel, scores, p.score_rows, count, values, p.target, p.target_rows + row * 8, row, rest)

@@ -149,26 +149,34 @@ def log_softmax(code: Code, p: Rows, first: Reg, last: Reg) -> None:
 
 
 class Scores(NamedTuple):
-    length: Field
     row_step: Field
     prologue: Field
 
 
 def softmax_in_place(
-    code: Code, p: Scores, scores: Reg, first_row: Reg, count: Reg, *, prologue: Fused, nan_to_zero: bool
+    code: Code,
+    p: Scores,
+    scores: Reg,
+    first_row: Reg,
+    count: Reg,
+    left: Reg,
+    right: Reg,
+    *,
+    prologue: Fused,
+    nan_to_zero: bool,
 ) -> None:
-    """The softmax of a formula of the scores."""
+    """The softmax of a formula of the scores, over columns `left:right`."""
     evaluate = Evaluator(code, prologue, p.prologue)
 
     def place(index: Reg) -> Reg:
-        start: Reg = scores + index * p.row_step
+        start: Reg = scores + index * p.row_step + left * 4
         return start
 
     def reader(index: Reg) -> Reader:
         starts, read = evaluate.starts(first_row + index), _reader(code, place(index))
-        return lambda column, mask: evaluate(starts, column, mask, read(column, mask))
+        return lambda column, mask: evaluate(starts, left + column, mask, read(column, mask))
 
-    _softmax_rows(code, code.index(0), count, p.length, reader, place, nan_to_zero=nan_to_zero)
+    _softmax_rows(code, code.index(0), count, right - left, reader, place, nan_to_zero=nan_to_zero)
 
 
 def normalize(code: Code, p: Rows, first: Reg, last: Reg, *, center: bool, epilogue: Fused) -> None:

@@ -86,6 +86,7 @@ def tile(
     ragged: bool,
     deep: bool,
     many_passes: bool,
+    own_taps: bool,
     group: int,
     unroll: int,
     compact: DType | None,
@@ -97,8 +98,9 @@ def tile(
     vector is masked if `ragged`. With `many_passes`, `scratch` holds the panel's sums between passes. A depthwise
     window mixes each `group` of neighbouring channels, by one shuffle and one row of weights for each of them. A row of
     weights is `pitch` vectors long, and a tile with more `vectors` reads several packed panels side by side. The loop
-    along a deep tap takes `unroll` words a turn.
+    along a deep tap takes `unroll` words a turn. With `own_taps`, the caller has put one tap and its pass in `scratch`.
     """
+    p = p._replace(taps=scratch, passes=scratch + 16) if own_taps else p
     size = code.vector_bytes
     masks = code.row_masks(vectors, p.width if ragged else None)
     kind = sum_dtype(dtype) if operation == "product" else FLOAT32

@@ -1,7 +1,10 @@
 """Attention as one launch."""
 
+from collections.abc import Sequence
+
 from nnkit.backends.numba.codegen.closures import Closure, driver, microkernel
-from nnkit.backends.numba.drivers.attention import Attention, attention
+from nnkit.backends.numba.drivers.attention import NOTES, Attention, attention
+from nnkit.backends.numba.kernels.masks import MOST_GAIN, Mask, Operand, check_tame, visible
 from nnkit.backends.numba.kernels.movement import Steps, copy, transpose
 from nnkit.backends.numba.kernels.rows import Scores, softmax_in_place
 from nnkit.backends.numba.ops.formulas import UNCHANGED, bind, epilogue, scaled
@@ -10,7 +13,7 @@ from nnkit.backends.numba.ops.panels import Panels, panels_for
 from nnkit.backends.numba.ops.table import lowers
 from nnkit.backends.numba.ops.unpacked import by_columns, by_rows
 from nnkit.backends.numba.schedule import Schedule, laid_out
-from nnkit.backends.numba.views import offsets
+from nnkit.backends.numba.views import View, offsets
 from nnkit.ir import Node
 from nnkit.ir.dtypes import FLOAT32
 from nnkit.ir.formula import Formula, apply, arg, literal
@@ -30,6 +33,18 @@ def _masked_scores(node: Node) -> Formula:
     return scores
 
 
+def _may_skip(node: Node, masks: Sequence[View]) -> bool:
+    """Whether to look for keys that the mask hides: the future of a decoder, padding, or all beyond a window."""
+    (*_, length, depth), keys = node.inputs[0].shape, node.inputs[1].shape[2]
+    is_plain = len(masks) == 1 and masks[0].strides[-1] == 4 and abs(node.attrs["scale"]) * depth < MOST_GAIN
+    return is_plain and min(length, keys) > 2 * _CHUNK
+
+
+def _checker(x: View) -> Closure:
+    """For the rows of one head."""
+    return microkernel(check_tame, Operand(offsets(x.shape[2:3], x.strides[2:3]), x.shape[3]))
+
+
 @lowers("attention", epilogue=True)
 def _attention(schedule: Schedule, node: Node) -> str:
     q, k, v, *masks = map(schedule.view, node.operands)
@@ -41,7 +56,8 @@ def _attention(schedule: Schedule, node: Node) -> str:
     key_panels = Panels(1, round_up(keys, lanes * vectors), ceil_div(keys, lanes * vectors), vectors, lanes)
     value_panels = panels_for(schedule.target, v.shape[3])
     row_step = (key_panels.columns | 16) * 4
-    bound = bind(_masked_scores(node), [mask.broadcast((*q.shape[:3], keys)) for mask in masks])
+    masks = [mask.broadcast((*q.shape[:3], keys)) for mask in masks]
+    bound = bind(_masked_scores(node), masks)
     raw, finished = bind(UNCHANGED), epilogue(schedule, node)
 
     pack_keys: Closure | int = 0
@@ -49,9 +65,11 @@ def _attention(schedule: Schedule, node: Node) -> str:
         pack_keys = microkernel(transpose, Steps(k.strides[2], key_panels.width * 4))
         score = Layer(schedule.target, "product", key_panels, Window((depth,), (4,)), raw)
     pack_values: Closure | int = 0
+    skips = False
     if not (mix := by_rows(schedule.target, length, v, finished)):
+        skips = bool(pack_keys) and _may_skip(node, masks)
         pack_values = microkernel(copy, Steps(v.strides[2], value_panels.width * 4), itemsize=4)
-        mix = Layer(schedule.target, "product", value_panels, Window((keys,), (4,)), finished)
+        mix = Layer(schedule.target, "product", value_panels, Window((keys,), (4,)), finished, own_taps=skips)
 
     cycles = batch * heads * (score.cycles(length) + mix.cycles(length) + (14 * length + depth * 8) * keys / lanes)
     blocks = ceil_div(ceil_div(schedule.tasks_for(cycles), 4), batch * heads)
@@ -60,7 +78,7 @@ def _attention(schedule: Schedule, node: Node) -> str:
         key_panels.columns * depth * 4 * bool(pack_keys),
         value_panels.count * value_panels.width * keys * 4 * bool(pack_values),
         _CHUNK * row_step,
-        max(score.scratch(_CHUNK), mix.scratch(_CHUNK)),
+        NOTES + max(score.scratch(_CHUNK), mix.scratch(_CHUNK)),
     )
     record = Attention(
         pack_keys=pack_keys,
@@ -68,11 +86,15 @@ def _attention(schedule: Schedule, node: Node) -> str:
         score=score.closure,
         softmax=microkernel(
             softmax_in_place,
-            Scores(keys, row_step, bound.table),
+            Scores(row_step, bound.table),
             prologue=bound.fused,
             nan_to_zero=node.attrs["nan_to_zero"],
         ),
         mix=mix.closure,
+        visible=microkernel(visible, Mask(masks[0].address, masks[0].rows(), keys)) if skips else 0,
+        check_queries=microkernel(check_tame, Operand(q.rows(), depth)) if skips else 0,
+        check_keys=_checker(k) if skips else 0,
+        check_values=_checker(v) if skips else 0,
         queries=q.address,
         query_rows=q.rows(),
         keys=k.address,
@@ -96,4 +118,4 @@ def _attention(schedule: Schedule, node: Node) -> str:
         rest_offset=areas[2],
     )
     schedule.launch(driver(attention, record), batch * heads * ceil_div(length, height), cycles, areas[-1])
-    return f"scores by {score}; softmax; values by {mix}"
+    return f"scores by {score}; softmax{' of the keys that the mask leaves' * skips}; values by {mix}"

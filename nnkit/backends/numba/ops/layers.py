@@ -110,12 +110,14 @@ class Layer:
         group_step: int = 0,
         panel_source: bool = False,
         panel_target: bool = False,
+        own_taps: bool = False,
     ) -> None:
         self.target, self.operation, self.panels, self.epilogue = target, operation, panels.joined(abreast), epilogue
         self._pitch = pitch or panels.vectors
         word = 4 if window.compact is None else 2
         self.taps = taps_for(window, self._pitch * panels.lanes * word if operation == "product" else 0)
-        self.dtype, self.group, self.compact = window.dtype, group, window.compact
+        self.dtype, self.group, self.compact, self._own_taps = window.dtype, group, window.compact, own_taps
+        self._passes = 1 if own_taps else len(self.taps.passes) - 1
         self.height = target.tile_height(self.panels.vectors)
         source_step = 0 if panel_source or operation == "product" else window.dtype.itemsize
         target_step = 0 if panel_target else epilogue.dtype.itemsize
@@ -124,8 +126,7 @@ class Layer:
 
     @cached_property
     def closure(self) -> Closure:
-        taps, epilogue = self.taps, self.epilogue
-        passes = len(taps.passes) - 1
+        taps, epilogue, passes = self.taps, self.epilogue, self._passes
         common = {"operation": self.operation, "deep": taps.deep, "many_passes": passes > 1, "epilogue": epilogue.fused}
         # Narrow vectors leave so few multiply-adds in a turn that the loop's own instructions would show. LLVM
         # reorders longer runs of integer sums, which then spill.
@@ -140,6 +141,7 @@ class Layer:
                 pitch=self._pitch,
                 unroll=unroll,
                 compact=self.compact,
+                own_taps=self._own_taps,
                 **common,
                 **shape,
             )
@@ -153,10 +155,10 @@ class Layer:
         return vectors * (self.taps.depth * self.group * max(rows / 2, 2) + rows * self.epilogue.cycles)
 
     def scratch(self, rows: int) -> int:
-        return rows * self.panels.width * 4 if len(self.taps.passes) > 2 else 0
+        return rows * self.panels.width * 4 if self._passes > 1 else 0
 
     def __str__(self) -> str:
-        passes = len(self.taps.passes) - 1
+        passes = self._passes
         shape = f"{self.panels.count} panels in tiles of {self.height}x{self.panels.width}"
         shape += "" if self.compact is None else f", weights kept as {self.compact}"
         return f"{self.dtype} {self.operation} {self.taps.depth} deep{f' in {passes} passes' * (passes > 1)}, {shape}"
