@@ -16,6 +16,7 @@ from nnkit.backends.pool import Backends
 from nnkit.ir.evaluate import evaluate_graph
 from nnkit.testing.rig import compile_case
 from nnkit.testing.sketch import Case
+from tests.backends.numba import avx512
 
 _libc = ctypes.CDLL(None)
 
@@ -33,7 +34,9 @@ def guarded(size, dtype=np.uint8, *, at_start=False):
 
 @pytest.fixture(params=["avx512", "avx2", "simd128"])
 def cpu_target(request):
-    """A width that this CPU lacks gives way to its widest."""
+    """AVX-512 is emulated on AVX2. Any other width that this CPU lacks gives way to its widest."""
+    if (request.param, find_target("auto").name) == ("avx512", "avx2"):
+        avx512.emulate()
     try:
         return find_target(request.param).name
     except nnkit.Error:
