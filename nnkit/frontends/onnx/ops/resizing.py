@@ -149,8 +149,10 @@ def resize(
 
     y = x if mode == "nearest" else g.cast(x, FLOAT64 if x.dtype.itemsize == 8 or x.dtype == np.int32 else FLOAT32)
     outside = np.zeros([1] * x.rank, bool)
-    # Shrinking first and growing last keeps what lies between small; so does growing along outer axes last.
-    for number, axis in sorted(changes.items(), key=lambda change: (change[1].factor, -change[0])):
+    # Shrinking first and growing last keeps what lies between small. Inner axes cost most, so they go in the middle.
+    shrinking = sorted(number for number, axis in changes.items() if axis.factor < 1)
+    for number in (*shrinking, *sorted(changes.keys() - shrinking, reverse=True)):
+        axis = changes[number]
         places = axis.places()
         if axis.length == axis.size and axis.factor == 1 and axis.region == (0, 1):
             continue
