@@ -327,3 +327,15 @@ def test_a_log_softmax_keeps_the_digits_of_a_sure_class_and_spreads_a_nan(cpu_ta
         expected = shifted - np.log1p(np.exp(np.sort(shifted)[:, :-1]).sum(1, keepdims=True))
     expected[4] = np.nan
     np.testing.assert_allclose(y, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "function"), [("Exp", np.exp), ("Tanh", np.tanh), ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))]
+)
+def test_doubles_keep_their_digits(op, function, cpu_target):
+    sizes = np.concatenate([np.geomspace(1e-300, 1e300, 999), np.linspace(0, 760, 99_999), [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes])
+    model = support.make_model([node(op, "x", "y")], {"x": x})
+    y = nnkit.compile(model, backends=["numba"], cpu_target=cpu_target).run(x)["y"]
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(y, function(x), rtol=1e-15, atol=1e-323)

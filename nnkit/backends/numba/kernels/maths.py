@@ -38,7 +38,7 @@ _ATAN = (
     1,
 )
 _LN2_HIGH = 0.693359375  # so few bits that multiples of it are exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2_LOW = -2.1219444005469057e-4  # with digits that math.log(2) lacks
 _LEAST_EXPONENT = -86.6
 ROUNDER = 1.5 * 2**23  # adding it leaves no bits for a fraction
 _PI = (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15)  # each is a float32
@@ -101,6 +101,22 @@ def _expm1(x: Reg) -> Reg:
     n, half_power = _exponent(near, 1 / math.log(2), 126)
     q = _expm1_of_rest(near, n)
     return n.equals(0).select(q, q.fma(2, 2) * half_power - 1)
+
+
+def _double_exp(x: Reg, less: float = 0) -> Reg:
+    """exp(x) - less, in float64. Two powers of two reach the subnormal numbers too."""
+    near = _clamp(x, -746, 710)
+    n = (near * (1 / math.log(2))).apply("roundeven")
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, near))
+    q = r * _polynomial(r, [1 / math.factorial(term) for term in range(13, 0, -1)])
+    whole = cast(n, INT32)
+    low, high = ((cast(part, INT64) + 1023 << 52).view(FLOAT64) for part in (whole >> 1, whole - (whole >> 1)))
+    return n.equals(0).select(q + (1 - less), (q + 1) * low * high - less)
+
+
+def _double_tanh(x: Reg) -> Reg:
+    growth = _double_exp(minimum(_abs(x), 20) * 2, less=1)
+    return (growth / (growth + 2)).apply("copysign", x)
 
 
 def _logistic(x: Reg) -> Reg:
@@ -301,6 +317,10 @@ _FLOAT32: _Table = _FLOATS | {
     "tanh": _odd_ratio(9, _TANH_NUMERATOR, _TANH_DENOMINATOR),
     "erf": _odd_ratio(ERF_LIMIT, ERF_NUMERATOR, ERF_DENOMINATOR),
 }
+_FLOAT64: _Table = _FLOATS | {
+    "exp": _double_exp, "expm1": partial(_double_exp, less=1), "sigmoid": lambda x: 1 / (1 + _double_exp(-x)),
+    "tanh": _double_tanh,
+}
 # fmt: on
 
 
@@ -316,4 +336,4 @@ def implementation(term: Formula) -> Callable[..., Reg] | None:
                 return lambda *operands: _swish(operands[place])
     if term.op == "cast":
         return lambda x: cast(x, term.dtype)
-    return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOATS, "b": _ANY_DTYPE}.get(dtype.kind, _INTEGERS)).get(term.op)
+    return (_FLOAT32 if dtype == FLOAT32 else {"f": _FLOAT64, "b": _ANY_DTYPE}.get(dtype.kind, _INTEGERS)).get(term.op)
