@@ -1,5 +1,7 @@
-"""Building kernels in several processes."""
+"""Building kernels in several processes, and loading them."""
 
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -28,3 +30,9 @@ def test_helpers_leave_the_code_that_this_process_would_build(tmp_path):
         while not all(left()) and time.monotonic() < patience:
             time.sleep(0.1)
     assert left() == [library._code(kernel, target, ours) for kernel in kernels]
+
+
+def test_a_kernel_finds_its_constants_however_scattered_the_free_memory_is(pytestconfig):
+    command = [sys.executable, "-m", "tests.backends.numba.scattered"]
+    child = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr

@@ -144,8 +144,9 @@ def _write(kernel: Kernel, target: Target) -> str:
 
 @cache
 def _linker() -> Any:
+    """JITLink maps a kernel in one piece. The default linker may put its constants out of reach, and then aborts."""
     _target_machine(find_target("simd128"))
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def _load(kernel: Kernel, target: Target, code: bytes) -> None:
