@@ -5,7 +5,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +15,12 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from nnkit.backends.cache import Cache
+from nnkit.backends.opencl.copiers import Copiers
 from nnkit.backends.opencl.discovery import Specs
 from nnkit.backends.opencl.kernels.tensor import Weights
 from nnkit.errors import BackendUnavailableError
 from nnkit.ir import Array
 
-_MOST_COPIERS = 6
-"""Python's threads wake one after another, so more of them finish no sooner."""
 _opened_in: list[int] = []
 """The process that first opened a device. No driver works in its forks."""
 
@@ -54,12 +52,11 @@ class Device:
             self.queue = cl.CommandQueue(self.context)
         self.lock = threading.RLock()
         """Held while a run queues its work. All runs share one queue, so they can share scratch memory too."""
-        self.copiers = min(threads, _MOST_COPIERS)
-        self.pool = ThreadPoolExecutor(self.copiers, "nnkit-opencl")
+        self.copiers = Copiers(threads)
         self._weights: weakref.WeakValueDictionary[Weights, Uploaded] = weakref.WeakValueDictionary()
 
     def close(self) -> None:
-        self.pool.shutdown(wait=False)
+        self.copiers.close()
 
     @contextmanager
     def reporting(self, trouble: str) -> Iterator[None]:

@@ -24,13 +24,13 @@ from nnkit.backends.opencl.kernels.kernel import Job, Kernel
 from nnkit.backends.opencl.kernels.launches import Launch, chained, separately
 from nnkit.backends.opencl.kernels.tensor import Region, Tensor
 from nnkit.backends.opencl.program import Program
-from nnkit.backends.opencl.transfers import PIECE
 from nnkit.backends.opencl.tuning import TileChooser
 from nnkit.ir import Array, Node, Value
 from nnkit.ir.dtypes import FLOAT64, INT64
 from nnkit.ir.sizes import round_up
 
 _FAULT_BYTES = 16
+_LARGEST_LETTER = 2 << 20
 
 
 def _may_fault(node: Node) -> bool:
@@ -53,7 +53,7 @@ class OpenCLExecutable(Executable):
         self.mailbox_bytes = _FAULT_BYTES * (len(self.checked) + 1)
         for node in partition.nodes if device.specs.reads_host else ():
             value = node.output if node.op == "transfer" else None
-            if value and 0 < value.nbytes <= 2 * PIECE and value.dtype in C_TYPES and value.dtype != FLOAT64:
+            if value and 0 < value.nbytes <= _LARGEST_LETTER and value.dtype in C_TYPES and value.dtype != FLOAT64:
                 self.letters[node] = round_up(self.mailbox_bytes, ALIGNMENT)
                 self.mailbox_bytes = self.letters[node] + value.nbytes
 

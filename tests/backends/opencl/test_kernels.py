@@ -93,7 +93,7 @@ def test_inputs_outputs_and_faults_cross_the_border(mailbox, monkeypatch):
         platform, position = specs.position
         assert reads_host(cl.get_platforms()[platform].get_devices()[position])
         monkeypatch.setattr(OpenCLBackend, "chosen", dataclasses.replace(specs, reads_host=True))
-    feeds = {"i": np.int64([2, -1, 0]), "x": rand(3, 700_000)}
+    feeds = {"i": np.int64([2, -1, 0]), "x": rand(3, 700_001)}
     model = make_model([node("Gather", "w i", "y"), node("Neg", "x", "z")], feeds, {"w": rand(5, 7)}, "y z")
     session = nnkit.compile(model, backends=["opencl"], threads=3 + mailbox)  # a backend of its own
     for fetch in (None, ["z"]):
